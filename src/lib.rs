@@ -1,0 +1,1 @@
+//! Discovers a GPU node and plans where each task runs.

@@ -1,0 +1,1 @@
+//! Real Slurm in a QEMU guest.
