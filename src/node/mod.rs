@@ -1,0 +1,120 @@
+//! What the machine is: CPUs, NUMA nodes, GPUs and NICs, read from files under a root directory.
+//!
+//! Discovery reads sysfs and procfs attributes only. It never reads PCI config space or opens a
+//! device, either of which can wake a GPU or wait on it.
+#![forbid(unsafe_code)]
+
+mod amd;
+mod cpu;
+pub(crate) mod files;
+mod gpu;
+mod intel;
+mod nic;
+mod numa;
+mod nvidia;
+mod pci;
+
+pub use amd::Kfd;
+pub use cpu::Core;
+pub use files::{Directory, FileError, Files};
+pub use gpu::{DeviceMinor, Driver, Gpu, GpuIndex, RenderMinor, Vendor};
+pub use nic::{Fabric, Nic};
+pub use numa::{NumaId, NumaNode};
+pub use pci::{Pci, PciAddress};
+
+use crate::cpuset::CpuSet;
+
+/// One machine.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// The online cores, ordered by their first CPU.
+    pub cores: Vec<Core>,
+    /// The NUMA nodes, ordered by number. Each core lies in exactly one.
+    pub numa: Vec<NumaNode>,
+    /// The GPUs in PCI order, with an entry for each partition or tile.
+    pub gpus: Vec<Gpu>,
+    /// The RDMA and Slingshot ports, active or not, in PCI order.
+    pub nics: Vec<Nic>,
+}
+
+impl Node {
+    /// Reads the machine under `files`.
+    pub fn discover(files: &dyn Files) -> Result<Self, FileError> {
+        let online = cpu::online(files)?;
+        let numa = numa::discover(files, &online)?;
+        let cores = cpu::cores(files, &online, &numa)?;
+        let gpus = gpu::discover(files, &numa)?;
+        let nics = nic::discover(files, &numa)?;
+        Ok(Self {
+            cores,
+            numa,
+            gpus,
+            nics,
+        })
+    }
+
+    /// Every online CPU.
+    pub fn cpus(&self) -> CpuSet {
+        self.numa.iter().map(|node| &node.cpus).collect()
+    }
+
+    /// The GPU at a position in PCI order.
+    pub fn gpu(&self, index: GpuIndex) -> &Gpu {
+        &self.gpus[index.0]
+    }
+
+    /// The position of every GPU.
+    pub fn gpu_indices(&self) -> impl Iterator<Item = GpuIndex> + use<> {
+        (0..self.gpus.len()).map(GpuIndex)
+    }
+
+    /// Where a NUMA node stands in [`Node::numa`].
+    pub fn numa_position(&self, id: NumaId) -> Option<usize> {
+        self.numa.binary_search_by_key(&id, |node| node.id).ok()
+    }
+
+    /// The firmware's distance between two NUMA nodes: 10 from a node to itself.
+    pub fn distance(&self, from: NumaId, to: NumaId) -> Option<u32> {
+        self.numa[self.numa_position(from)?]
+            .distances
+            .get(self.numa_position(to)?)
+            .copied()
+    }
+
+    /// The NUMA nodes that these CPUs lie in.
+    pub fn numa_of(&self, cpus: &CpuSet) -> Vec<NumaId> {
+        self.numa
+            .iter()
+            .filter(|node| node.cpus.intersects(cpus))
+            .map(|node| node.id)
+            .collect()
+    }
+
+    /// The CPUs of these NUMA nodes.
+    pub fn cpus_of(&self, ids: &[NumaId]) -> CpuSet {
+        let positions = ids.iter().filter_map(|&id| self.numa_position(id));
+        positions
+            .map(|position| &self.numa[position].cpus)
+            .collect()
+    }
+
+    /// These CPUs, less all but the first `threads` of each core.
+    pub fn limit_threads(&self, cpus: &CpuSet, threads: usize) -> CpuSet {
+        let held = self
+            .cores
+            .iter()
+            .map(|core| core.threads.iter().filter(|&&cpu| cpus.contains(cpu)));
+        held.flat_map(|core| core.take(threads)).copied().collect()
+    }
+
+    /// Counts each Intel card as one GPU, as Level Zero does under a composite hierarchy.
+    pub fn merge_intel_tiles(&mut self) {
+        let is_intel = |gpu: &Gpu| gpu.vendor() == Vendor::Intel;
+        self.gpus
+            .retain(|gpu| !is_intel(gpu) || gpu.partition.unwrap_or(0) == 0);
+        self.gpus
+            .iter_mut()
+            .filter(|gpu| is_intel(gpu))
+            .for_each(|gpu| gpu.partition = None);
+    }
+}

@@ -1,0 +1,94 @@
+//! NUMA nodes and their distances.
+
+use std::fmt;
+
+use super::files::{self, FileError, Files};
+use crate::cpuset::CpuSet;
+use crate::limits;
+
+const ROOT: &str = "sys/devices/system/node";
+
+/// The kernel's number for a NUMA node. The numbers may have gaps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NumaId(pub u32);
+
+impl fmt::Display for NumaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A NUMA node. It may lack CPUs (GPU memory, HBM, CXL) or memory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NumaNode {
+    /// The kernel's number.
+    pub id: NumaId,
+    /// Its online CPUs.
+    pub cpus: CpuSet,
+    /// Whether pages can be allocated on it.
+    pub has_memory: bool,
+    /// The distance to each node, in the order of [`super::Node::numa`].
+    pub distances: Vec<u32>,
+}
+
+pub(super) fn discover(files: &dyn Files, online: &CpuSet) -> Result<Vec<NumaNode>, FileError> {
+    let ids = files::numbered(&files::list_if_present(files, ROOT)?, "node");
+    if ids.last().is_some_and(|&id| id >= limits::NUMA_NODES) {
+        return Err(FileError::bad(
+            ROOT,
+            format!("node numbers reach {}", limits::NUMA_NODES),
+        ));
+    }
+    // A kernel built without NUMA lists no node.
+    if ids.len() <= 1 {
+        let id = NumaId(ids.first().copied().unwrap_or(0));
+        return Ok(vec![NumaNode {
+            id,
+            cpus: online.clone(),
+            has_memory: true,
+            distances: vec![10],
+        }]);
+    }
+    let with_memory = files::value::<CpuSet>(files, &format!("{ROOT}/has_memory")).ok();
+    let with_memory = with_memory.filter(|nodes| !nodes.is_empty());
+    let mut seen = CpuSet::default();
+    let mut nodes = Vec::new();
+    for &id in &ids {
+        let path = format!("{ROOT}/node{id}/cpulist");
+        let cpus = &files::value::<CpuSet>(files, &path)? & online;
+        if cpus.intersects(&seen) {
+            return Err(FileError::bad(
+                &path,
+                format!("CPUs {} are in two nodes", &cpus & &seen),
+            ));
+        }
+        seen |= &cpus;
+        let has_memory = with_memory
+            .as_ref()
+            .map_or(!cpus.is_empty(), |nodes| nodes.contains(id));
+        nodes.push(NumaNode {
+            id: NumaId(id),
+            cpus,
+            has_memory,
+            distances: distances(files, id, ids.len())?,
+        });
+    }
+    match seen == *online {
+        true => Ok(nodes),
+        false => Err(FileError::bad(
+            ROOT,
+            format!("no node holds CPUs {}", online - &seen),
+        )),
+    }
+}
+
+fn distances(files: &dyn Files, id: u32, count: usize) -> Result<Vec<u32>, FileError> {
+    let path = format!("{ROOT}/node{id}/distance");
+    let row: Option<Vec<u32>> = files
+        .text(&path)?
+        .split_whitespace()
+        .map(|word| word.parse().ok())
+        .collect();
+    row.filter(|row| row.len() == count)
+        .ok_or_else(|| FileError::bad(&path, format!("expected {count} distances")))
+}

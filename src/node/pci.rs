@@ -1,0 +1,188 @@
+//! PCI addresses, a device's place in the PCI tree, and the CPUs next to it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::files::{self, Files};
+use super::{NumaId, NumaNode};
+use crate::cpuset::CpuSet;
+use crate::limits::quoted;
+
+/// A PCI function's address. Sorting these gives PCI order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PciAddress {
+    /// The domain, which may take more than four digits.
+    pub domain: u32,
+    /// The bus.
+    pub bus: u8,
+    /// The device on the bus.
+    pub device: u8,
+    /// The function of the device.
+    pub function: u8,
+}
+
+impl PciAddress {
+    /// The function's directory in sysfs.
+    pub fn sysfs(self) -> String {
+        format!("sys/bus/pci/devices/{self}")
+    }
+
+    /// Function 0 of the same device.
+    pub fn first_function(self) -> Self {
+        Self {
+            function: 0,
+            ..self
+        }
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let hex = |digits: &str| {
+            let plain = digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+            u32::from_str_radix(digits, 16).ok().filter(|_| plain)
+        };
+        let below = |digits, end| {
+            hex(digits)
+                .filter(|&value| value < end)
+                .map(|value| value as u8)
+        };
+        let parse = || {
+            let (domain, rest) = text.split_once(':')?;
+            let (bus, rest) = rest.split_once(':')?;
+            let (device, function) = rest.split_once('.')?;
+            Some(Self {
+                domain: hex(domain)?,
+                bus: below(bus, 256)?,
+                device: below(device, 32)?,
+                function: below(function, 8)?,
+            })
+        };
+        parse().ok_or_else(|| format!("{} is not a PCI address such as 0000:07:00.0", quoted(text)))
+    }
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:04x}:{:02x}:{:02x}.{:x}",
+            self.domain, self.bus, self.device, self.function
+        )
+    }
+}
+
+/// Where a device sits.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Pci {
+    /// Its own address.
+    pub address: PciAddress,
+    /// Its host bridge, as sysfs names it (`pci0000:00`). Empty if unknown.
+    pub host_bridge: String,
+    /// The bridges above it: the root port, then each switch's upstream and downstream port.
+    pub bridges: Vec<PciAddress>,
+    /// The NUMA nodes with CPUs that it is next to, usually one. Empty if unknown.
+    pub numa: Vec<NumaId>,
+    /// The site's name for its PCIe switch, where the machine hides the real tree.
+    pub named_switch: Option<String>,
+}
+
+impl Pci {
+    /// The depth of an ancestor that is a switch: host bridge, root port, upstream port.
+    pub const SWITCH_DEPTH: usize = 3;
+
+    /// How many ancestors two devices have in common: 0 under different host bridges.
+    pub fn common_depth(&self, other: &Self) -> usize {
+        if self.named_switch.is_some() || other.named_switch.is_some() {
+            return if self.named_switch == other.named_switch {
+                Self::SWITCH_DEPTH
+            } else {
+                0
+            };
+        }
+        if self.host_bridge.is_empty() || self.host_bridge != other.host_bridge {
+            return 0;
+        }
+        1 + self
+            .bridges
+            .iter()
+            .zip(&other.bridges)
+            .take_while(|(a, b)| a == b)
+            .count()
+    }
+
+    /// Whether two devices are under one PCIe switch.
+    pub fn shares_switch(&self, other: &Self) -> bool {
+        self.common_depth(other) >= Self::SWITCH_DEPTH
+    }
+
+    /// Reads a device's ancestors, which its link in `sys/bus/pci/devices` spells out.
+    pub fn in_tree(files: &dyn Files, address: PciAddress) -> Self {
+        let mut pci = Self {
+            address,
+            ..Self::default()
+        };
+        for part in files.link(&address.sysfs()).unwrap_or_default().split('/') {
+            if part.starts_with("pci") && part.contains(':') {
+                // A second host bridge (Intel VMD) starts a tree of its own.
+                pci.host_bridge = part.to_owned();
+                pci.bridges.clear();
+            } else {
+                pci.bridges.extend(
+                    part.parse()
+                        .ok()
+                        .filter(|&bridge: &PciAddress| bridge != address),
+                );
+            }
+        }
+        pci
+    }
+
+    pub(super) fn read(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Self {
+        Self {
+            numa: near_nodes(files, address, numa).unwrap_or_default(),
+            ..Self::in_tree(files, address)
+        }
+    }
+}
+
+fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Option<Vec<NumaId>> {
+    let with_cpus = || {
+        numa.iter()
+            .enumerate()
+            .filter(|(_, node)| !node.cpus.is_empty())
+    };
+    if with_cpus().count() == 1 {
+        return Some(with_cpus().map(|(_, node)| node.id).collect());
+    }
+    // Firmware that does not know says -1, which stays unknown.
+    let id = NumaId(files::value(files, &format!("{}/numa_node", address.sysfs())).ok()?);
+    let home = numa.iter().find(|node| node.id == id)?;
+    if !home.cpus.is_empty() {
+        return Some(vec![id]);
+    }
+    let listed: CpuSet =
+        files::value(files, &format!("{}/local_cpulist", address.sysfs())).unwrap_or_default();
+    let least = with_cpus()
+        .map(|(position, _)| home.distances[position])
+        .min()?;
+    let near = with_cpus().filter(|(position, node)| match listed.is_empty() {
+        true => home.distances[*position] == least,
+        false => node.cpus.intersects(&listed),
+    });
+    let near: Vec<NumaId> = near.map(|(_, node)| node.id).collect();
+    // "Next to every node" says nothing.
+    (near.len() < with_cpus().count()).then_some(near)
+}
+
+/// The PCI addresses among a directory's names.
+pub(super) fn addresses(names: &[String]) -> impl Iterator<Item = PciAddress> + '_ {
+    names.iter().filter_map(|name| name.parse().ok())
+}
+
+/// The address that a link to a PCI function ends in.
+pub(super) fn linked(files: &dyn Files, path: &str) -> Option<PciAddress> {
+    files.link(path).ok()?.rsplit('/').next()?.parse().ok()
+}
