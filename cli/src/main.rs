@@ -1,3 +1,37 @@
-//! The command line.
+//! `gpu-affinity`: see, dry-run and diagnose GPU placement.
 
-fn main() {}
+mod outcome;
+mod source;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// See, dry-run and diagnose GPU placement under Slurm
+#[derive(Debug, Parser)]
+#[command(
+    name = "gpu-affinity",
+    version,
+    after_help = "Exit status: 0 fine; 1 refused, or not local; 2 bad input."
+)]
+struct Cli {
+    #[command(flatten)]
+    source: source::Source,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {}
+
+fn main() -> ExitCode {
+    let Cli { source, command } = Cli::parse();
+    let result: Result<(), outcome::Failure> = match command {};
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            outcome::tell(&failure.message);
+            ExitCode::from(failure.code)
+        }
+    }
+}

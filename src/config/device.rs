@@ -1,0 +1,75 @@
+//! A site's correction to one device's locality.
+
+use serde::Deserialize;
+
+use crate::cpuset::{CpuSet, ListError};
+use crate::node::{Node, NumaId, PciAddress};
+
+/// One `[devices."ADDRESS"]` table, for a GPU or a NIC.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct DeviceOverride {
+    /// The NUMA node that the device is next to.
+    pub numa: Option<u32>,
+    /// A GPU's slice. Without `numa`, the device is next to the NUMA nodes of these CPUs.
+    pub cpus: Option<CpuList>,
+    /// Any name. Devices with the same one count as sharing a PCIe switch.
+    pub switch: Option<String>,
+}
+
+/// A CPU list in the TOML: `"0-23,48-71"`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CpuList(pub CpuSet);
+
+impl TryFrom<String> for CpuList {
+    type Error = ListError;
+
+    fn try_from(text: String) -> Result<Self, ListError> {
+        text.parse().map(Self)
+    }
+}
+
+impl DeviceOverride {
+    pub(super) fn apply(&self, address: PciAddress, node: &mut Node) -> Result<(), String> {
+        let numa = self.near_nodes(node);
+        let gpus = node
+            .gpus
+            .iter_mut()
+            .filter(|gpu| gpu.pci.address == address)
+            .map(|gpu| {
+                gpu.slice = self.cpus.as_ref().map(|list| list.0.clone());
+                &mut gpu.pci
+            });
+        let nics = node
+            .nics
+            .iter_mut()
+            .map(|nic| &mut nic.pci)
+            .filter(|pci| pci.address == address);
+        for pci in gpus.chain(nics) {
+            if let Some(numa) = numa.clone()? {
+                pci.numa = numa;
+            }
+            pci.named_switch.clone_from(&self.switch);
+        }
+        Ok(())
+    }
+
+    fn near_nodes(&self, node: &Node) -> Result<Option<Vec<NumaId>>, String> {
+        let cpus = self.cpus.as_ref().map(|list| &list.0);
+        let holding = cpus.map(|cpus| node.numa_of(cpus));
+        if let Some(cpus) = cpus.filter(|_| holding == Some(Vec::new())) {
+            return Err(format!("this machine has none of CPUs {cpus}"));
+        }
+        let Some(id) = self.numa.map(NumaId) else {
+            return Ok(holding);
+        };
+        if node.cpus_of(&[id]).is_empty() {
+            return Err(format!("this machine has no NUMA node {id} with CPUs"));
+        }
+        match cpus.filter(|_| holding != Some(vec![id])) {
+            Some(cpus) => Err(format!("CPUs {cpus} are not all in NUMA node {id}")),
+            None => Ok(Some(vec![id])),
+        }
+    }
+}

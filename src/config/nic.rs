@@ -1,0 +1,162 @@
+//! The `[nic]` table: which ports serve jobs, and templates for the variables that name them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::limits::quoted;
+use crate::node::{Fabric, Nic};
+
+/// The `[nic]` table.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct NicSettings {
+    /// If not empty, only ports that match one of these patterns serve jobs.
+    pub allow: Vec<String>,
+    /// Ports that match one of these never do.
+    pub deny: Vec<String>,
+    /// Variables to set for a task that has a NIC.
+    pub env: BTreeMap<VariableName, Template>,
+}
+
+impl NicSettings {
+    /// Whether a port may serve jobs. A pattern is tried on `mlx5_0`, `mlx5_0:1` and the PCI address.
+    pub fn permits(&self, nic: &Nic) -> bool {
+        let listed = |patterns: &[String]| {
+            let names = || {
+                [
+                    nic.device.clone(),
+                    nic.to_string(),
+                    nic.pci.address.to_string(),
+                ]
+            };
+            patterns
+                .iter()
+                .any(|pattern| names().iter().any(|name| matches(pattern, name)))
+        };
+        let allowed = match self.allow.is_empty() {
+            true => nic.fabric != Fabric::NvSwitchManagement,
+            false => listed(&self.allow),
+        };
+        allowed && !listed(&self.deny)
+    }
+}
+
+/// Matches the whole name, with `*` for any text and `?` for one character.
+fn matches(pattern: &str, name: &str) -> bool {
+    let name: Vec<char> = name.chars().collect();
+    // `reached[n]`: the pattern so far can match the first n characters.
+    let mut reached = vec![false; name.len() + 1];
+    reached[0] = true;
+    for symbol in pattern.chars() {
+        if symbol == '*' {
+            (1..reached.len()).for_each(|n| reached[n] |= reached[n - 1]);
+        } else {
+            for n in (1..reached.len()).rev() {
+                reached[n] = reached[n - 1] && (symbol == '?' || symbol == name[n - 1]);
+            }
+            reached[0] = false;
+        }
+    }
+    reached[name.len()]
+}
+
+/// The name of an environment variable.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(pub String);
+
+impl TryFrom<String> for VariableName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+        match starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            true => Ok(Self(name)),
+            false => Err(format!("{} is not a variable name", quoted(&name))),
+        }
+    }
+}
+
+/// What a template can ask for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placeholder {
+    /// The task's ports: `mlx5_0:1`.
+    Ports,
+    /// The task's devices: `mlx5_0`.
+    Devices,
+    /// The numbers that the task's devices end in: `0`.
+    Numbers,
+    /// Every candidate port of the node.
+    NodePorts,
+    /// Every candidate device of the node.
+    NodeDevices,
+    /// Each device's number with its local ranks: `0:0,2;1:1,3`.
+    RankMap,
+}
+
+const PLACEHOLDERS: [(&str, Placeholder); 6] = [
+    ("ports", Placeholder::Ports),
+    ("devices", Placeholder::Devices),
+    ("numbers", Placeholder::Numbers),
+    ("node_ports", Placeholder::NodePorts),
+    ("node_devices", Placeholder::NodeDevices),
+    ("rank_map", Placeholder::RankMap),
+];
+
+/// A variable's value, with placeholders in braces.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Template(Vec<(String, Option<Placeholder>)>);
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.contains('\0') {
+            return Err("a variable cannot hold a NUL".into());
+        }
+        let mut parts = Vec::new();
+        let mut rest = text.as_str();
+        while let Some((literal, tail)) = rest.split_once('{') {
+            let (name, tail) = tail.split_once('}').ok_or("a { is not closed")?;
+            let Some(&(_, placeholder)) = PLACEHOLDERS.iter().find(|(known, _)| *known == name)
+            else {
+                let known = PLACEHOLDERS.map(|(known, _)| known).join(", ");
+                return Err(format!(
+                    "unknown placeholder {}; there are: {known}",
+                    quoted(name)
+                ));
+            };
+            parts.push((literal.to_owned(), Some(placeholder)));
+            rest = tail;
+        }
+        parts.push((rest.to_owned(), None));
+        Ok(Self(parts))
+    }
+}
+
+impl Template {
+    /// The value, with each placeholder filled in.
+    pub fn fill(&self, value_of: impl Fn(Placeholder) -> String) -> String {
+        let part = |(literal, placeholder): &(String, Option<Placeholder>)| {
+            format!(
+                "{literal}{}",
+                placeholder.map(&value_of).unwrap_or_default()
+            )
+        };
+        self.0.iter().map(part).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn a_pattern_matches_the_whole_name() {
+        assert!(matches("mlx5_1", "mlx5_1") && !matches("mlx5_1", "mlx5_10"));
+        assert!(matches("mlx5_?", "mlx5_7") && !matches("mlx5_?", "mlx5_10"));
+        assert!(matches("*bond*", "mlx5_bond_0") && matches("*", "") && !matches("", "x"));
+    }
+}

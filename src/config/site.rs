@@ -1,0 +1,129 @@
+//! The site's TOML: what differs from one cluster to the next.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::{DeviceOverride, NicSettings, PrologSettings, Spec};
+use crate::node::{Node, PciAddress};
+
+/// The contents of `gpu-affinity.toml`. An absent file is the default.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Site {
+    /// The file's format. There is one so far.
+    pub format: Format,
+    /// Words laid over plugstack.conf's `default=`, by partition.
+    pub partitions: BTreeMap<String, Spec>,
+    /// Which ports serve jobs, and the variables that name them.
+    pub nic: NicSettings,
+    /// Locality that the firmware does not give, by PCI address.
+    pub devices: BTreeMap<Address, DeviceOverride>,
+    /// Where Slurm is.
+    pub slurm: SlurmSettings,
+    /// The prolog's settings.
+    pub prolog: PrologSettings,
+}
+
+/// The value of `format`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Format;
+
+impl TryFrom<i64> for Format {
+    type Error = String;
+
+    fn try_from(format: i64) -> Result<Self, String> {
+        (format == 1)
+            .then_some(Self)
+            .ok_or_else(|| format!("format {format} is not known; this release reads format 1"))
+    }
+}
+
+/// A key of `[devices]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Address(pub PciAddress);
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(Self)
+    }
+}
+
+/// The `[slurm]` table.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SlurmSettings {
+    /// The directory of `scontrol` and `scancel`, if it is not a usual one.
+    pub bin_dir: Option<PathBuf>,
+}
+
+impl Site {
+    /// Parses the file's text. The error is one line, and starts with the line's number.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        toml::from_str(text).map_err(|error| {
+            let before = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .unwrap_or("");
+            let message: Vec<&str> = error.message().lines().collect();
+            format!(
+                "line {}: {}",
+                before.matches('\n').count() + 1,
+                message.join("; ")
+            )
+        })
+    }
+
+    /// Lays `[devices]` over a discovered machine. One file may serve several kinds of node, so an
+    /// address that this one lacks is passed over.
+    pub fn correct(&self, node: &mut Node) -> Result<(), String> {
+        for (address, device) in &self.devices {
+            device
+                .apply(address.0, node)
+                .map_err(|why| format!("[devices.\"{}\"]: {why}", address.0))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_name_the_line() {
+        for (text, expected) in [
+            ("[nic]\n\nalow = []\n", "line 3: unknown field `alow`"),
+            (
+                "[partitions]\ngpu = \"strct\"\n",
+                "line 2: unknown word \"strct\"",
+            ),
+            (
+                "\n[devices.\"07:00\"]\nnuma = 1\n",
+                "line 2: \"07:00\" is not a PCI address",
+            ),
+            (
+                "[nic.env]\nA = \"{prots}\"\n",
+                "line 2: unknown placeholder \"prots\"",
+            ),
+            ("format = 2\n", "line 1: format 2 is not known"),
+        ] {
+            let error = Site::parse(text).unwrap_err();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_crlf_read_like_a_clean_file() {
+        let clean = "format = 1\n[nic]\ndeny = [\"mlx5_8\"]\n";
+        let site = Site::parse(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(site.nic.deny, ["mlx5_8"]);
+        assert_eq!(site, Site::parse(clean).unwrap());
+    }
+}

@@ -1,0 +1,6 @@
+//! Text for people.
+#![forbid(unsafe_code)]
+
+mod table;
+
+pub use table::table;
