@@ -1,0 +1,49 @@
+//! The lab's nodes: 16 CPUs, numbered as QEMU numbers them.
+//!
+//! GPU N in PCI order shares a switch with `mlx5_N`. The next NIC serves storage, from NUMA node 0.
+
+use crate::{CpuVendor, Cpus, Machine, Slot, amd, bmc, infiniband, nvidia, switch};
+
+const SPARSE: Cpus = Cpus {
+    vendor: CpuVendor::Intel,
+    sockets: 2,
+    numa_per_socket: 2,
+    cores_per_numa: 2,
+    cores_per_l3: None,
+    threads: 2,
+    adjacent_threads: true,
+};
+
+/// A DGX A100 in small. GPUs 0-1 are on NUMA node 3 (CPUs 12-15) with minors 2-3, and GPUs 2-3 on
+/// node 1 (CPUs 4-7) with minors 0-1.
+pub fn lab_sparse_nvidia() -> Machine {
+    node(SPARSE, &[3, 1], [2, 3, 0, 1].map(nvidia))
+}
+
+/// The same with AMD GPUs: KFD nodes 6, 7, 4, 5 and render minors 130, 131, 128, 129.
+pub fn lab_sparse_amd() -> Machine {
+    node(SPARSE, &[3, 1], [2, 3, 0, 1].map(|n| amd(4 + n, 128 + n)))
+}
+
+/// Four sockets of four cores without SMT, and 8 GPUs in pairs on NUMA nodes 3, 1, 0 and 2.
+pub fn lab_paired() -> Machine {
+    let layout = Cpus {
+        sockets: 4,
+        numa_per_socket: 1,
+        cores_per_numa: 4,
+        threads: 1,
+        ..SPARSE
+    };
+    node(layout, &[3, 1, 0, 2], (0..8).map(nvidia))
+}
+
+fn node(layout: Cpus, pairs: &[u32], gpus: impl IntoIterator<Item = Slot>) -> Machine {
+    let mut machine = Machine::new(layout);
+    for (n, gpu) in gpus.into_iter().enumerate() {
+        let bus = format!("0000:{:02x}", 0x10 * (n + 1));
+        let nic = infiniband(&format!("mlx5_{n}"));
+        machine = machine.host_bridge(&bus, Some(pairs[n / 2]), [switch([gpu, nic])]);
+    }
+    let storage = infiniband(&format!("mlx5_{}", 2 * pairs.len()));
+    machine.host_bridge("0000:e0", Some(0), [storage, bmc()])
+}
