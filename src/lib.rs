@@ -5,6 +5,7 @@
 
 pub mod config;
 pub mod cpuset;
+pub mod health;
 pub mod limits;
 pub mod node;
 pub mod report;

@@ -1,0 +1,64 @@
+//! What this boot's kernel log says of the IOMMU.
+
+use super::finding::{Remedy, some_of};
+use super::{Check, Evidence, Finding, KernelLog, Requester, remedy};
+
+pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+    match &evidence.kernel_log {
+        None => Vec::new(),
+        Some(Ok(log)) => (faults(evidence, log)
+            .into_iter()
+            .chain(stalls(evidence, log)))
+        .collect(),
+        Some(Err(why)) => vec![Finding::new(
+            Check::KernelLogUnknown,
+            [],
+            format!("Whether the IOMMU has logged faults is unknown: {why}."),
+            Remedy::new(
+                "run gpu-affinity check as root",
+                "Run gpu-affinity check on the node as root.",
+            ),
+        )],
+    }
+}
+
+fn faults(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
+    let named = evidence.gpus.iter().filter_map(|gpu| {
+        let fault = log.faults.get(&Requester::Exact(gpu.pci.address))?;
+        Some((gpu, fault))
+    });
+    let (first, fault) = named.clone().next()?;
+    let counts =
+        (named.clone()).map(|(gpu, fault)| format!("{} ({})", gpu.pci.address, fault.count));
+    let message = format!(
+        "Since boot, the kernel has logged IOMMU faults for GPUs {}, such as \"{}\".",
+        some_of(counts),
+        fault.latest,
+    );
+    let remedy = match named.clone().any(|(gpu, _)| gpu.mode.translates()) {
+        true => remedy::passthrough(evidence),
+        false => Remedy::new(
+            "check the GPU, then reboot",
+            format!(
+                "Translation is not the cause, so suspect the GPU, its driver or the firmware. \
+                 A reboot clears the log. Read it first:\n    dmesg -T | grep -e AMD-Vi -e DMAR -e {}",
+                first.pci.address
+            ),
+        ),
+    };
+    let devices = named.map(|(gpu, _)| gpu.pci.address);
+    Some(Finding::new(Check::IommuFaults, devices, message, remedy))
+}
+
+fn stalls(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
+    let count = Some(log.stalls).filter(|&count| count > 0)?;
+    let message = format!(
+        "Since boot, the kernel has logged \"AMD-Vi: Completion-Wait loop timed out\" ({count}): \
+         the IOMMU stopped answering. The message names no device."
+    );
+    let remedy = match evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
+        true => remedy::passthrough(evidence),
+        false => Remedy::new("reboot", "Reboot. If it comes back, update the firmware."),
+    };
+    Some(Finding::new(Check::IommuStalls, [], message, remedy))
+}

@@ -1,0 +1,52 @@
+//! Whether NICs can reach GPU memory. Without that, traffic is copied through the host: slower,
+//! but correct.
+
+use super::finding::{Remedy, some_of};
+use super::{Check, Evidence, Family, Finding, PeerMemory, remedy};
+
+pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let findings = peer_memory(evidence).into_iter();
+    findings.chain(translated_nics(evidence)).collect()
+}
+
+fn peer_memory(evidence: &Evidence) -> Option<Finding> {
+    let consequence = match evidence.peer_memory? {
+        PeerMemory::Module => return None,
+        PeerMemory::DmaBuf => "GPUDirect RDMA serves only libraries that use DMA-BUF, as NCCL does",
+        PeerMemory::Missing => {
+            "DMA-BUF needs NVIDIA's open driver and Linux 5.12 or a backport, \
+             so GPUDirect RDMA is probably unavailable"
+        }
+    };
+    let gpus = (evidence.gpus.iter()).filter(|gpu| gpu.family == Family::Nvidia);
+    Some(Finding::new(
+        Check::GpudirectRdma,
+        gpus.map(|gpu| gpu.pci.address),
+        format!("nvidia_peermem is not loaded. {consequence}."),
+        Remedy::new(
+            "load nvidia_peermem",
+            "Load the module, which needs NVIDIA's OFED, now and at each boot. As root:\n    \
+             modprobe nvidia_peermem && echo nvidia_peermem > /etc/modules-load.d/nvidia-peermem.conf",
+        ),
+    ))
+}
+
+/// AMD's IOMMU can give GPUs pass-through unasked while it translates for the NICs beside them.
+/// Where a GPU is translated too, the decision table has said so.
+fn translated_nics(evidence: &Evidence) -> Option<Finding> {
+    let gpus = &evidence.gpus;
+    if !evidence.platform.is_bare_x86() || gpus.iter().any(|gpu| gpu.mode.translates()) {
+        return None;
+    }
+    let nics = evidence.nics.iter().filter(|nic| nic.mode.translates());
+    nics.clone().next()?;
+    let message = format!(
+        "The IOMMU translates DMA for {}, though not for the GPUs, so GPUDirect RDMA can fail.",
+        some_of(nics.clone().map(|nic| &nic.name)),
+    );
+    let (devices, remedy) = (
+        nics.map(|nic| nic.pci.address),
+        remedy::passthrough(evidence),
+    );
+    Some(Finding::new(Check::GpudirectRdma, devices, message, remedy))
+}
