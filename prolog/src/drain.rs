@@ -1,0 +1,77 @@
+//! Draining the node through `scontrol`. Slurm ignores a health check's exit code, and gives a
+//! failed prolog only the reason "Prolog error".
+
+use std::env;
+use std::time::Instant;
+
+use gpu_affinity_core::config::SlurmSettings;
+use gpu_affinity_core::limits::quoted;
+use gpu_affinity_core::slurm;
+
+/// Drains the node if Slurm started this program for that, and says what was done.
+pub(crate) fn drain(
+    settings: &SlurmSettings,
+    reason: &str,
+    deadline: Instant,
+) -> Result<String, String> {
+    // A task has the node's name too, and `srun gpu-affinity-prolog` must not drain a cluster.
+    let in_task = env::var_os("SLURM_TASK_PID").is_some();
+    let Some(node) = env::var("SLURMD_NODENAME").ok().filter(|_| !in_task) else {
+        return Ok("nothing is drained: slurmd did not start this run".into());
+    };
+    // scontrol would take `ALL`, a list or a range to mean other nodes.
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if !node.starts_with(char::is_alphanumeric)
+        || !node.chars().all(plain)
+        || node.eq_ignore_ascii_case("all")
+    {
+        return Err(format!("{} is not the name of one node", quoted(&node)));
+    }
+    let scontrol = |arguments: &[&str]| {
+        let limit = deadline.saturating_duration_since(Instant::now());
+        let failed = |why| format!("scontrol {}: {why}", arguments[0]);
+        let output = (slurm::run(settings, "scontrol", arguments, limit))
+            .map_err(|error| failed(error.to_string()))?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match output.status.success() {
+            true => Ok(text(&output.stdout)),
+            false => Err(failed(format!(
+                "{} ({})",
+                (text(&output.stderr) + &text(&output.stdout)).trim(),
+                output.status
+            ))),
+        }
+    };
+    // An update replaces the reason, so none is sent without knowing what is there.
+    let shown = scontrol(&["show", "node", &node])?;
+    let reason = match (is_out_of_service(&shown), existing_reason(&shown)) {
+        (true, Some(kept)) => {
+            return Ok(format!(
+                "{node} is already out of service, and keeps its reason: {kept}"
+            ));
+        }
+        (false, Some(kept)) => format!("{kept}; {reason}"),
+        (_, None) => reason.to_owned(),
+    };
+    let (name, why) = (format!("NodeName={node}"), format!("Reason={reason}"));
+    scontrol(&["update", &name, "State=DRAIN", &why])?;
+    Ok(format!("drained {node}: {reason}"))
+}
+
+fn is_out_of_service(shown: &str) -> bool {
+    let state = (shown.split_whitespace()).find_map(|word| word.strip_prefix("State="));
+    state.is_some_and(|state| {
+        ["DRAIN", "DOWN", "FAIL"]
+            .iter()
+            .any(|it| state.contains(it))
+    })
+}
+
+/// The reason's text, without the ` [user@time]` that scontrol adds.
+fn existing_reason(shown: &str) -> Option<&str> {
+    let line = (shown.lines()).find_map(|line| line.trim().strip_prefix("Reason="))?;
+    let stamped = line
+        .rsplit_once(" [")
+        .filter(|(_, stamp)| stamp.contains('@'));
+    Some(stamped.map_or(line, |(text, _)| text))
+}

@@ -1,0 +1,165 @@
+//! Reads the evidence. What cannot bear on this node's verdict is not read.
+
+use std::io::ErrorKind;
+
+use gpu_affinity_core::config::PrologSettings;
+use gpu_affinity_core::health::{
+    self, Acs, Adapter, Card, Distribution, Evidence, Family, IommuMode, KernelLog, PeerMemory,
+    Platform,
+};
+use gpu_affinity_core::limits;
+use gpu_affinity_core::node::{Driver, Fabric, FileError, Files, Node, PciAddress};
+
+use crate::host::{COMMAND_LINE, CONFIG_BYTES, KERNEL_LOG, NVIDIA_VERSION};
+use crate::nvlink;
+
+/// Reads all the evidence that files hold. Only a [`Host`](crate::Host) can read a live kernel's log.
+pub fn evidence(files: &dyn Files) -> Result<Evidence, FileError> {
+    let node = Node::discover(files)?;
+    let mut evidence = Evidence {
+        platform: platform(files),
+        gpus: cards(files, &node),
+        ..Evidence::default()
+    };
+    if evidence.gpus.is_empty() {
+        return Ok(evidence);
+    }
+    evidence.nics = adapters(files, &node);
+    let mut nvidia = (evidence.gpus.iter()).filter(|gpu| gpu.family == Family::Nvidia);
+    // The peer-memory modules serve verbs adapters; EFA and Slingshot have their own ways.
+    let has_verbs = (node.nics.iter())
+        .any(|nic| nic.active && matches!(nic.fabric, Fabric::InfiniBand | Fabric::Roce));
+    evidence.peer_memory = (has_verbs && nvidia.clone().count() > 0).then(|| peer_memory(files));
+    evidence.nvswitch = nvidia.any(|gpu| gpu.mode.translates()) && has_nvswitch(files, &node);
+    if evidence.platform.is_bare_x86() {
+        let ports = health::peer_ports(&evidence).into_keys();
+        evidence.acs = ports.map(|port| (port, acs(files, port))).collect();
+        evidence.kernel_log = Some(kernel_log(files));
+    }
+    let os_release = (files.text("etc/os-release")).or_else(|_| files.text("usr/lib/os-release"));
+    evidence.distribution = Distribution::parse(&os_release.unwrap_or_default());
+    evidence.passthrough_asked =
+        health::asks_passthrough(&files.text(COMMAND_LINE).unwrap_or_default());
+    Ok(evidence)
+}
+
+/// Adds this machine's NVLinks to its evidence, if they could change the verdict.
+pub fn ask_nvml_if_needed(files: &dyn Files, evidence: &mut Evidence, settings: &PrologSettings) {
+    if health::needs_nvlinks(evidence, settings) {
+        evidence.nvlinks = Some(nvlink::query_on(files));
+    }
+}
+
+/// Whether NVSwitches join the node's NVIDIA GPUs. From Blackwell on they are not on the PCI bus,
+/// and only their management ports show.
+pub fn has_nvswitch(files: &dyn Files, node: &Node) -> bool {
+    let mut fabrics = node.nics.iter().map(|nic| nic.fabric);
+    fabrics.any(|fabric| fabric == Fabric::NvSwitchManagement)
+        || devices(files).any(|address| is_nvswitch(files, address))
+}
+
+pub(crate) fn is_nvswitch(files: &dyn Files, address: PciAddress) -> bool {
+    let has = |name, value: &str| {
+        let text = files.text(&format!("{}/{name}", address.sysfs()));
+        text.is_ok_and(|text| text == value)
+    };
+    has("class", "0x068000") && has("vendor", "0x10de")
+}
+
+fn devices(files: &dyn Files) -> impl Iterator<Item = PciAddress> {
+    let names = files.list("sys/bus/pci/devices").unwrap_or_default();
+    names.into_iter().filter_map(|name| name.parse().ok())
+}
+
+fn platform(files: &dyn Files) -> Platform {
+    // The first CPU is enough, and the whole file takes milliseconds on a large machine.
+    let start = files.read("proc/cpuinfo", 8192).unwrap_or_default();
+    Platform::parse(&String::from_utf8_lossy(&start))
+}
+
+/// One card for all the partitions, tiles and virtual functions of a GPU.
+fn cards(files: &dyn Files, node: &Node) -> Vec<Card> {
+    let is_virtual = |address: PciAddress| {
+        let link = files.link(&format!("{}/physfn", address.sysfs()));
+        let parent = link
+            .ok()
+            .and_then(|link| link.rsplit('/').next()?.parse().ok());
+        node.gpus.iter().any(|gpu| Some(gpu.pci.address) == parent)
+    };
+    let functions = node.gpus.chunk_by(|a, b| a.pci.address == b.pci.address);
+    functions
+        .map(|partitions| &partitions[0])
+        .filter(|gpu| !is_virtual(gpu.pci.address))
+        .map(|gpu| Card {
+            pci: gpu.pci.clone(),
+            family: Family::of(&gpu.driver),
+            hive: match &gpu.driver {
+                Driver::Amd(Some(kfd)) => kfd.hive_id,
+                _ => 0,
+            },
+            mode: mode(files, gpu.pci.address),
+        })
+        .collect()
+}
+
+fn adapters(files: &dyn Files, node: &Node) -> Vec<Adapter> {
+    let mut ports: Vec<_> = node.nics.iter().collect();
+    ports.retain(|nic| nic.active && nic.fabric != Fabric::NvSwitchManagement);
+    ports.dedup_by_key(|nic| nic.pci.address);
+    ports
+        .into_iter()
+        .map(|nic| Adapter {
+            name: nic.device.escape_default().to_string(),
+            pci: nic.pci.clone(),
+            mode: mode(files, nic.pci.address),
+        })
+        .collect()
+}
+
+fn mode(files: &dyn Files, address: PciAddress) -> IommuMode {
+    let group = format!("{}/iommu_group", address.sysfs());
+    // Only the link tells a device without a group from an old kernel's group without a type.
+    if (files.link(&group)).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return IommuMode::Absent;
+    }
+    match files.text(&format!("{group}/type")) {
+        Ok(text) => IommuMode::parse(&text),
+        Err(error) => IommuMode::Unknown(format!("iommu_group/type: {}", error.source.kind())),
+    }
+}
+
+fn acs(files: &dyn Files, port: PciAddress) -> Acs {
+    let config = files.read(&format!("{}/config", port.sysfs()), CONFIG_BYTES);
+    Acs::parse(&config.unwrap_or_default())
+}
+
+fn kernel_log(files: &dyn Files) -> Result<KernelLog, String> {
+    let records = (files.read(KERNEL_LOG, limits::FILE_BYTES))
+        .map_err(|error| format!("/{KERNEL_LOG}: {}", error.kind()))?;
+    let mut log = KernelLog::parse(&String::from_utf8_lossy(&records));
+    if !log.faults.is_empty() {
+        log.resolve(&devices(files).collect::<Vec<_>>());
+    }
+    Ok(log)
+}
+
+fn peer_memory(files: &dyn Files) -> PeerMemory {
+    // The places that NCCL looks in.
+    let modules = [
+        "sys/module/nvidia_peermem/version",
+        "sys/kernel/mm/memory_peers/nv_mem/version",
+        "sys/kernel/mm/memory_peers/nv_mem_nc/version",
+    ];
+    if modules.iter().any(|path| files.text(path).is_ok()) {
+        return PeerMemory::Module;
+    }
+    let text = |path| files.text(path).unwrap_or_default();
+    let release = text("proc/sys/kernel/osrelease");
+    let release = release
+        .split(['.', '-'])
+        .map_while(|part| part.parse::<u32>().ok());
+    match text(NVIDIA_VERSION).contains("Open Kernel Module") && release.ge([5, 12]) {
+        true => PeerMemory::DmaBuf,
+        false => PeerMemory::Missing,
+    }
+}

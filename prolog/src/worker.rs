@@ -1,0 +1,94 @@
+//! The prolog's work: read, judge, log, drain. It runs under the [supervisor](crate::supervisor).
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use gpu_affinity_core::config::Site;
+use gpu_affinity_core::health::{self, Finding, Level};
+use log::{error, info, warn};
+
+use crate::{Host, drain, gather};
+
+/// What the worker prints on stdout as soon as it has refused the node.
+pub(crate) const REFUSED: &[u8] = b"refused\n";
+
+/// Under the supervisor's limit, so that the worker can still say what went wrong.
+const LIMIT: Duration = Duration::from_millis(4000);
+
+pub(crate) const USAGE: &str = "\
+Refuses and drains a node that shows IOMMU deadlock conditions.
+
+Usage: gpu-affinity-prolog [--config FILE] [--node DIRECTORY]
+
+Name it in slurm.conf as Prolog= or HealthCheckProgram=; it needs no arguments.
+To see its verdict without side effects, run gpu-affinity check.
+
+  --config FILE     The site's TOML [default: /etc/slurm/gpu-affinity.toml, if it exists]
+  --node DIRECTORY  Take this directory's sys/ and proc/ for this machine's
+
+Exit status: 1 refused; 2 bad arguments; otherwise 0, even if it could not judge.
+";
+
+#[derive(Default)]
+pub(crate) struct Options {
+    config: Option<PathBuf>,
+    node: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn parse(mut arguments: impl Iterator<Item = OsString>) -> Result<Self, String> {
+        let mut options = Self::default();
+        while let Some(name) = arguments.next() {
+            let slot = match name.to_str() {
+                Some("--config") => &mut options.config,
+                Some("--node") => &mut options.node,
+                _ => return Err(format!("unknown argument {name:?}")),
+            };
+            let value = arguments.next().ok_or(format!("{name:?} needs a path"))?;
+            *slot = Some(value.into());
+        }
+        Ok(options)
+    }
+}
+
+pub(crate) fn run(options: Options) {
+    if let Err(why) = work(options) {
+        error!("the node was not judged: {why}");
+    }
+}
+
+fn work(options: Options) -> Result<(), Box<dyn Error>> {
+    let deadline = Instant::now() + LIMIT;
+    // The defaults are no stand-in for a broken TOML: it may have said `action = "report"`.
+    let site = Site::load(options.config.as_deref())?;
+    let host = options.node.map_or_else(Host::live, Host);
+    let mut evidence = gather::evidence(&host)?;
+    gather::ask_nvml_if_needed(&host, &mut evidence, &site.prolog);
+    let report = health::judge(&evidence, &site.prolog);
+    let refusal = report.refusal();
+    if refusal.is_some() {
+        io::stdout().write_all(REFUSED)?;
+    }
+    for finding in &report.findings {
+        let Finding {
+            check,
+            message,
+            remedy,
+            ..
+        } = finding;
+        match finding.level {
+            Level::Refuse => error!("refuse: {check}: {message}\n{remedy}"),
+            Level::Warn => warn!("warn: {check}: {message}\n{remedy}"),
+            Level::Note | Level::Off => {}
+        }
+    }
+    match refusal.map(|reason| drain::drain(&site.slurm, &reason, deadline)) {
+        Some(Ok(done)) => info!("{done}"),
+        Some(Err(why)) => error!("could not drain the node: {why}"),
+        None => {}
+    }
+    Ok(())
+}
