@@ -1,0 +1,55 @@
+//! Small services of the machine that runs the lab.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The root of the source tree.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("tests/lab is two levels down")
+}
+
+/// Prints a line at once, past the test harness's capture.
+pub fn say(line: impl AsRef<str>) {
+    let _ = std::io::stderr().write_all(format!("{}\n", line.as_ref()).as_bytes());
+}
+
+/// Runs a command on the host, and panics if it fails.
+#[track_caller]
+pub fn check(command: &mut Command) {
+    let status = command.status();
+    assert!(
+        matches!(status, Ok(status) if status.success()),
+        "{command:?}: {status:?}"
+    );
+}
+
+/// An environment variable that is set and not empty.
+pub(crate) fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Keeps other threads and processes out of `dir` until the result is dropped.
+pub(crate) fn lock(dir: &Path) -> File {
+    fs::create_dir_all(dir).unwrap_or_else(|error| panic!("{}: {error}", dir.display()));
+    let file = File::open(dir).expect("the directory just made");
+    rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).expect("flock");
+    file
+}
+
+/// Packs the contents of `dir` for the guest, where one large read is far cheaper than many small.
+pub(crate) fn pack(dir: &Path, archive: PathBuf) {
+    let mut tar = Command::new("tar");
+    check(
+        tar.arg("--mode=u=rwX,go=rX")
+            .arg("-cf")
+            .arg(archive)
+            .arg("-C")
+            .arg(dir)
+            .arg("."),
+    );
+}
