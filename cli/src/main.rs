@@ -1,5 +1,6 @@
 //! `gpu-affinity`: see, dry-run and diagnose GPU placement.
 
+mod check;
 mod outcome;
 mod source;
 
@@ -22,11 +23,16 @@ struct Cli {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Command {}
+enum Command {
+    Check(check::Check),
+}
 
 fn main() -> ExitCode {
+    gpu_affinity_prolog::nvlink::serve_if_child();
     let Cli { source, command } = Cli::parse();
-    let result: Result<(), outcome::Failure> = match command {};
+    let result = match command {
+        Command::Check(check) => check.run(&source),
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

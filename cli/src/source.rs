@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use gpu_affinity_core::config::Site;
-use gpu_affinity_core::node::{Directory, Files, Node};
+use gpu_affinity_core::node::{Files, Node};
+use gpu_affinity_prolog::Host;
 
 use crate::outcome::Failure;
 
@@ -28,9 +29,7 @@ impl Source {
 
     /// The machine's files.
     pub fn files(&self) -> Result<Box<dyn Files>, Failure> {
-        Ok(Box::new(
-            self.node.clone().map_or_else(Directory::live, Directory),
-        ))
+        Ok(Box::new(self.node.clone().map_or_else(Host::live, Host)))
     }
 
     /// The machine, with the site's corrections.
