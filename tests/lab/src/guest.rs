@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::host::{pack, workspace};
+use crate::host::{pack, say, workspace};
 use crate::protocol::{Output, Request, User};
 use crate::qemu::{self, Qemu};
 use crate::slurm::State;
@@ -73,6 +73,7 @@ impl Guest {
             qemu: RefCell::new(Qemu::start(release, boot, dir.path())),
             dir,
         };
+        say(format!("lab: booting a guest with Slurm {release}"));
         guest.reply(3 * LIMIT);
         guest
     }

@@ -16,6 +16,7 @@
 
 mod build;
 mod cases;
+mod demo;
 mod guest;
 pub mod host;
 mod image;
@@ -28,6 +29,7 @@ mod task;
 
 pub use build::artefacts;
 pub use cases::{Case, run, run_on};
+pub use demo::demo;
 pub use guest::{Boot, Guest};
 pub use protocol::{Output, User};
 pub use release::Release;

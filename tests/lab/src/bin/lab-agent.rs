@@ -13,13 +13,15 @@ use gpu_affinity_lab::protocol::{OUTPUT_CAP, Output, Request, TIMED_OUT, User};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 fn main() -> io::Result<()> {
-    let port = fs::read_dir("/sys/class/virtio-ports")?
-        .next()
-        .ok_or(io::ErrorKind::NotFound)??;
-    let port = File::options()
-        .read(true)
-        .write(true)
-        .open(Path::new("/dev").join(port.file_name()))?;
+    // The kernel adds the port in its own time.
+    let port = loop {
+        let entry = fs::read_dir("/sys/class/virtio-ports")?.flatten().next();
+        let path = entry.map(|entry| Path::new("/dev").join(entry.file_name()));
+        match path.map(|path| File::options().read(true).write(true).open(path)) {
+            Some(Ok(port)) => break port,
+            _ => std::thread::sleep(Duration::from_millis(50)),
+        }
+    };
     let reply =
         |output: &Output| (&port).write_all((serde_json::to_string(output)? + "\n").as_bytes());
     reply(&Output::default())?;
