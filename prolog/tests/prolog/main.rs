@@ -1,0 +1,13 @@
+//! The checks on generated sysfs trees, and the prolog as a process among stand-ins.
+
+mod acs;
+mod bed;
+mod drain;
+mod faults;
+mod fuzz;
+mod gpudirect;
+mod nodes;
+mod nvml;
+mod remedies;
+mod table;
+mod troubles;
