@@ -69,6 +69,7 @@ pub(crate) fn numbered(names: &[String], prefix: &str) -> Vec<u32> {
     let number = |name: &String| name.strip_prefix(prefix)?.parse().ok();
     let mut numbers: Vec<u32> = names.iter().filter_map(number).collect();
     numbers.sort_unstable();
+    numbers.dedup();
     numbers
 }
 

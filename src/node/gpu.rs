@@ -137,7 +137,7 @@ pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Gpu>,
     };
     let mut found = nvidia::discover(files, nvidia)?;
     found.extend(amd::discover(files, amd)?);
-    found.extend(intel::discover(files, intel));
+    found.extend(intel::discover(files, intel)?);
     if found.len() > limits::GPUS {
         return Err(FileError::bad(
             "sys/bus/pci",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::files::{self, Files};
+use super::files::{self, FileError, Files};
 use super::gpu::Found;
 use super::{Driver, PciAddress, RenderMinor};
 
@@ -14,23 +14,33 @@ pub(super) const INTEGRATED: PciAddress = PciAddress {
     function: 0,
 };
 
-pub(super) fn discover(files: &dyn Files, bound: BTreeSet<PciAddress>) -> Vec<Found> {
+pub(super) fn discover(
+    files: &dyn Files,
+    bound: BTreeSet<PciAddress>,
+) -> Result<Vec<Found>, FileError> {
     let mut found = Vec::new();
     for address in bound.into_iter().filter(|&address| address != INTEGRATED) {
-        let entries = |directory: &str, prefix| {
-            let names = files
-                .list(&format!("{}{directory}", address.sysfs()))
-                .unwrap_or_default();
-            files::numbered(&names, prefix)
-        };
-        let render = entries("/drm", "renderD").first().copied().map(RenderMinor);
+        let device = address.sysfs();
+        // A wrong count of tiles would shift the numbers of all that follow.
+        let entries = files.list(&device).map_err(FileError::io(&device))?;
+        let drm = files::list_if_present(files, &format!("{device}/drm"))?;
+        let render = files::numbered(&drm, "renderD")
+            .first()
+            .copied()
+            .map(RenderMinor);
         // xe lists the tiles; i915 lists one GT for each.
-        let tiles = match (entries("", "tile").len(), entries("/drm", "card").first()) {
-            (0, Some(card)) => entries(&format!("/drm/card{card}/gt"), "gt").len(),
+        let tiles = match (
+            files::numbered(&entries, "tile").len(),
+            files::numbered(&drm, "card").first(),
+        ) {
+            (0, Some(card)) => {
+                let gts = files::list_if_present(files, &format!("{device}/drm/card{card}/gt"))?;
+                files::numbered(&gts, "gt").len()
+            }
             (tiles, _) => tiles,
         };
         let tile = |tile| (address, (tiles > 1).then_some(tile), Driver::Intel(render));
         found.extend((0..tiles.max(1) as u32).map(tile));
     }
-    found
+    Ok(found)
 }

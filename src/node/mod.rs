@@ -41,16 +41,29 @@ impl Node {
     /// Reads the machine under `files`.
     pub fn discover(files: &dyn Files) -> Result<Self, FileError> {
         let online = cpu::online(files)?;
-        let numa = numa::discover(files, &online)?;
-        let cores = cpu::cores(files, &online, &numa)?;
-        let gpus = gpu::discover(files, &numa)?;
-        let nics = nic::discover(files, &numa)?;
-        Ok(Self {
-            cores,
+        let listed = numa::listed(files)?;
+        let numa = numa::discover(files, &listed, &online)?;
+        let mut node = Self {
+            cores: cpu::cores(files, &online, &numa)?,
+            gpus: gpu::discover(files, &numa)?,
+            nics: nic::discover(files, &numa)?,
             numa,
-            gpus,
-            nics,
-        })
+        };
+        if listed.is_empty() {
+            node.doubt_unlisted_numa(files);
+        }
+        Ok(node)
+    }
+
+    /// A kernel without NUMA support, or a container that masks the directory, lists no node.
+    /// All is local then only if nothing else betrays a second node.
+    fn doubt_unlisted_numa(&mut self, files: &dyn Files) {
+        let on_another_node =
+            |gpu: &Gpu| pci::numa_node(files, gpu.pci.address).is_some_and(|id| id.0 > 0);
+        if self.cores.iter().any(|core| core.socket > 0) || self.gpus.iter().any(on_another_node) {
+            self.gpus.iter_mut().for_each(|gpu| gpu.pci.numa.clear());
+            self.nics.iter_mut().for_each(|nic| nic.pci.numa.clear());
+        }
     }
 
     /// Every online CPU.

@@ -31,8 +31,25 @@ pub struct NumaNode {
     pub distances: Vec<u32>,
 }
 
-pub(super) fn discover(files: &dyn Files, online: &CpuSet) -> Result<Vec<NumaNode>, FileError> {
-    let ids = files::numbered(&files::list_if_present(files, ROOT)?, "node");
+/// The numbers of the nodes that the kernel lists.
+pub(super) fn listed(files: &dyn Files) -> Result<Vec<u32>, FileError> {
+    Ok(files::numbered(
+        &files::list_if_present(files, ROOT)?,
+        "node",
+    ))
+}
+
+/// Whether a node has CPUs, online or not: an offline one keeps its link here.
+pub(super) fn has_any_cpu(files: &dyn Files, id: NumaId) -> bool {
+    let names = files.list(&format!("{ROOT}/node{id}")).unwrap_or_default();
+    !files::numbered(&names, "cpu").is_empty()
+}
+
+pub(super) fn discover(
+    files: &dyn Files,
+    ids: &[u32],
+    online: &CpuSet,
+) -> Result<Vec<NumaNode>, FileError> {
     if ids.last().is_some_and(|&id| id >= limits::NUMA_NODES) {
         return Err(FileError::bad(
             ROOT,
@@ -53,7 +70,7 @@ pub(super) fn discover(files: &dyn Files, online: &CpuSet) -> Result<Vec<NumaNod
     let with_memory = with_memory.filter(|nodes| !nodes.is_empty());
     let mut seen = CpuSet::default();
     let mut nodes = Vec::new();
-    for &id in &ids {
+    for &id in ids {
         let path = format!("{ROOT}/node{id}/cpulist");
         let cpus = &files::value::<CpuSet>(files, &path)? & online;
         if cpus.intersects(&seen) {

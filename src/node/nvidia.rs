@@ -12,7 +12,14 @@ pub(super) fn discover(
     files: &dyn Files,
     mut bound: BTreeSet<PciAddress>,
 ) -> Result<Vec<Found>, FileError> {
-    bound.extend(pci::addresses(&files::list_if_present(files, ROOT)?));
+    let listed: BTreeSet<_> = pci::addresses(&files::list_if_present(files, ROOT)?).collect();
+    // On a vGPU host the driver also binds each GPU's virtual functions, which CUDA does not count.
+    bound.retain(|address| {
+        listed.contains(address)
+            || pci::linked(files, &format!("{}/physfn", address.sysfs()))
+                .is_none_or(|parent| !listed.contains(&parent))
+    });
+    bound.extend(listed);
     let read = |address| {
         let text = files
             .text(&format!("{ROOT}/{address}/information"))

@@ -148,21 +148,36 @@ impl Pci {
     }
 }
 
+/// The firmware's word. Where it does not know, the kernel says -1.
+pub(super) fn numa_node(files: &dyn Files, address: PciAddress) -> Option<NumaId> {
+    let path = format!("{}/numa_node", address.sysfs());
+    files::value(files, &path).ok().map(NumaId)
+}
+
 fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Option<Vec<NumaId>> {
+    if let [only] = numa {
+        return Some(vec![only.id]);
+    }
     let with_cpus = || {
         numa.iter()
             .enumerate()
             .filter(|(_, node)| !node.cpus.is_empty())
     };
+    let named = numa_node(files, address);
+    let home = numa.iter().find(|node| Some(node.id) == named);
+    if let Some(home) = home {
+        if !home.cpus.is_empty() {
+            return Some(vec![home.id]);
+        }
+        // The device's own CPUs are all offline. The nearest that remain are not local to it.
+        if super::numa::has_any_cpu(files, home.id) {
+            return None;
+        }
+    }
     if with_cpus().count() == 1 {
         return Some(with_cpus().map(|(_, node)| node.id).collect());
     }
-    // Firmware that does not know says -1, which stays unknown.
-    let id = NumaId(files::value(files, &format!("{}/numa_node", address.sysfs())).ok()?);
-    let home = numa.iter().find(|node| node.id == id)?;
-    if !home.cpus.is_empty() {
-        return Some(vec![id]);
-    }
+    let home = home?;
     let listed: CpuSet =
         files::value(files, &format!("{}/local_cpulist", address.sysfs())).unwrap_or_default();
     let least = with_cpus()
