@@ -1,0 +1,83 @@
+//! Takes out what identifies one machine. Among a GPU's numbers, those that were equal stay equal
+//! and 0 stays 0, since discovery compares them. The kernel's log and command line and PCI config
+//! space need nothing here: [`Host`](gpu_affinity_prolog::Host) hands out only their harmless parts.
+
+use super::snapshot::{Entry, Snapshot};
+
+/// The lines of NVIDIA's `information` that identify no card.
+const HARMLESS: [&str; 5] = [
+    "Model",
+    "Bus Location",
+    "Device Minor",
+    "GPU Excluded",
+    "Blacklisted",
+];
+
+/// Rewrites the files that hold such things.
+pub fn identifiers(snapshot: &mut Snapshot) {
+    let mut aliases = Aliases::default();
+    for (path, entry) in &mut snapshot.0 {
+        let Entry::File(bytes) = entry else { continue };
+        let rewrite = match path.rsplit('/').next() {
+            Some("information") => nvidia,
+            Some("properties") => kfd,
+            Some("cpuinfo") => cpuinfo,
+            Some("os-release") => os_release,
+            _ => continue,
+        };
+        let text = String::from_utf8_lossy(bytes);
+        let lines = text.lines().filter_map(|line| rewrite(line, &mut aliases));
+        *bytes = lines
+            .map(|line| line + "\n")
+            .collect::<String>()
+            .into_bytes();
+    }
+}
+
+fn nvidia(line: &str, aliases: &mut Aliases) -> Option<String> {
+    let (key, value) = line.split_once(':')?;
+    match key.trim() {
+        "GPU UUID" if !value.contains('?') => Some(format!(
+            "GPU UUID: \t GPU-{:08x}-0000-0000-0000-000000000000",
+            aliases.of(value)
+        )),
+        key => HARMLESS.contains(&key).then(|| line.to_owned()),
+    }
+}
+
+/// `unique_id` is the chip's serial number, and `hive_id` is derived from one.
+fn kfd(line: &str, aliases: &mut Aliases) -> Option<String> {
+    Some(match line.split_once(' ') {
+        Some((key @ ("unique_id" | "hive_id"), value)) if value.trim() != "0" => {
+            format!("{key} {}", aliases.of(value))
+        }
+        _ => line.to_owned(),
+    })
+}
+
+/// Arm boards print a serial number here.
+fn cpuinfo(line: &str, _: &mut Aliases) -> Option<String> {
+    (!line.starts_with("Serial")).then(|| line.to_owned())
+}
+
+/// A site's image may add any key, and systemd defines one for the host's name.
+fn os_release(line: &str, _: &mut Aliases) -> Option<String> {
+    let (key, _) = line.split_once('=')?;
+    ["ID", "ID_LIKE", "VERSION_ID"]
+        .contains(&key.trim())
+        .then(|| line.to_owned())
+}
+
+/// Numbers values from 1, in the order that they are met.
+#[derive(Default)]
+struct Aliases(Vec<String>);
+
+impl Aliases {
+    fn of(&mut self, value: &str) -> usize {
+        let known = self.0.iter().position(|known| known == value.trim());
+        1 + known.unwrap_or_else(|| {
+            self.0.push(value.trim().to_owned());
+            self.0.len() - 1
+        })
+    }
+}
