@@ -1,0 +1,143 @@
+//! From a request to each task's CPUs: quotas, then passes, then layout.
+
+use super::layout::{self, Claim};
+use super::passes::{Part, Passes};
+use super::reach::Map;
+use super::request::{Pool, Request, Task};
+use super::{quota, slices};
+use crate::config::{Mode, Policy};
+use crate::cpuset::CpuSet;
+
+/// A pool, and what each task may expect of it.
+#[derive(Debug, Clone)]
+pub(super) struct Budget {
+    pub pool: CpuSet,
+    pub share: usize,
+    pub need: usize,
+}
+
+impl Budget {
+    /// `None` if nothing confines the step, or its tasks outnumber its CPUs.
+    pub fn of(map: &Map, request: &Request) -> Option<Self> {
+        let pool = usable(map, request, request.pool.cpus()?);
+        let even = pool
+            .len()
+            .checked_div(request.tasks.len())
+            .filter(|&even| even > 0)?;
+        let share = match (&request.pool, request.need.cpus()) {
+            (Pool::Job(_), Some(stated)) => stated,
+            _ => even,
+        };
+        Some(Self {
+            pool,
+            share,
+            need: request.need.cpus().unwrap_or(1).min(share),
+        })
+    }
+}
+
+/// The online CPUs among these that `--threads-per-core` leaves.
+pub(super) fn usable(map: &Map, request: &Request, cpus: &CpuSet) -> CpuSet {
+    map.node
+        .limit_threads(cpus, request.threads_per_core.unwrap_or(usize::MAX))
+}
+
+/// Gives each task its CPUs. Under `strict` the error lists tasks whose needs cannot all be met.
+pub(super) fn assign(
+    map: &Map,
+    tasks: &[Task],
+    budget: &Budget,
+    policy: &Policy,
+) -> Result<Vec<CpuSet>, Vec<usize>> {
+    let homes: Vec<Vec<usize>> = tasks.iter().map(|task| map.homes(&task.gpus)).collect();
+    let local: Vec<Vec<usize>> = homes
+        .iter()
+        .map(|homes| map.local(homes, policy.within))
+        .collect();
+    let supply: Vec<usize> = map
+        .node
+        .numa
+        .iter()
+        .map(|numa| (&numa.cpus & &budget.pool).len())
+        .collect();
+    let share = budget.share.min(budget.pool.len() / tasks.len());
+    let mut groups = quota::groups(&local);
+    if policy.mode == Mode::Strict {
+        if let Some(unknown) = local.iter().position(Vec::is_empty) {
+            return Err(vec![unknown]);
+        }
+        let short = groups
+            .iter_mut()
+            .filter_map(|group| group.fill_evenly(&supply, budget.need, budget.share).err());
+        if let Some(tasks) = short.min() {
+            return Err(tasks);
+        }
+    } else {
+        groups
+            .iter_mut()
+            .for_each(|group| group.fill_most(&supply, share));
+    }
+    let slices = slices::slices(map);
+    let parts = Passes::new(map, tasks, &homes, supply).run(groups, &slices, &budget.pool, share);
+    Ok(lay_out(map, tasks, &parts, &slices, &budget.pool))
+}
+
+fn lay_out(
+    map: &Map,
+    tasks: &[Task],
+    parts: &[Vec<Part>],
+    slices: &[Vec<usize>],
+    pool: &CpuSet,
+) -> Vec<CpuSet> {
+    let mut place_in_node = vec![(0, 0); map.node.cores.len()];
+    for (numa, cores) in map.cores.iter().enumerate() {
+        cores
+            .iter()
+            .enumerate()
+            .for_each(|(position, &core)| place_in_node[core] = (numa, position));
+    }
+    let mut claims: Vec<(Vec<usize>, Vec<Claim>)> =
+        map.cores.iter().map(|_| Default::default()).collect();
+    for (task, parts) in parts.iter().enumerate() {
+        for part in parts {
+            let cores = tasks[task]
+                .gpus
+                .iter()
+                .flat_map(|gpu| &slices[gpu.0])
+                .map(|&core| place_in_node[core]);
+            let mut slice: Vec<usize> = cores
+                .filter(|(numa, _)| *numa == part.numa)
+                .map(|(_, position)| position)
+                .collect();
+            slice.sort_unstable();
+            slice.dedup();
+            claims[part.numa].0.push(task);
+            claims[part.numa].1.push(Claim {
+                cpus: part.cpus,
+                slice,
+                in_slice: part.in_slice,
+            });
+        }
+    }
+    let mut cpus = vec![CpuSet::default(); tasks.len()];
+    for (cores, (owners, claims)) in map
+        .cores
+        .iter()
+        .zip(claims)
+        .filter(|(_, (owners, _))| !owners.is_empty())
+    {
+        let threads = |&core: &usize| {
+            map.node.cores[core]
+                .threads
+                .iter()
+                .copied()
+                .filter(|&cpu| pool.contains(cpu))
+                .collect()
+        };
+        let cores: Vec<Vec<u32>> = cores.iter().map(threads).collect();
+        for (task, given) in owners.into_iter().zip(layout::lay_out(&cores, &claims)) {
+            cpus[task].extend(given);
+        }
+    }
+    cpus
+}

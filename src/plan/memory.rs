@@ -1,0 +1,88 @@
+//! The memory policy that goes with a task's CPUs.
+
+use std::fmt;
+
+use crate::config::Mem;
+use crate::cpuset::{CpuSet, ranges};
+use crate::node::{Node, NumaId};
+
+/// A kind of memory policy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum MemoryPolicy {
+    /// No policy: pages come from the node of the CPU that first touches them.
+    #[default]
+    None,
+    /// These nodes first, then any.
+    Preferred,
+    /// These nodes only.
+    Bind,
+    /// Pages are spread over these nodes. Read back from the kernel, never planned.
+    Interleave,
+}
+
+impl fmt::Display for MemoryPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "none",
+            Self::Preferred => "preferred",
+            Self::Bind => "bind",
+            Self::Interleave => "interleave",
+        })
+    }
+}
+
+/// A memory policy and its NUMA nodes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Memory {
+    /// The kind.
+    pub policy: MemoryPolicy,
+    /// Its nodes, ascending.
+    pub nodes: Vec<NumaId>,
+}
+
+/// `preferred:3`, or `none`.
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.policy {
+            MemoryPolicy::None => self.policy.fmt(f),
+            policy => write!(f, "{policy}:{}", ranges(self.nodes.iter().map(|id| id.0))),
+        }
+    }
+}
+
+pub(super) fn for_cpus(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
+    let policy = match mem {
+        Mem::Preferred => MemoryPolicy::Preferred,
+        Mem::Bind => MemoryPolicy::Bind,
+        Mem::Off => return Memory::default(),
+    };
+    let with_memory = || {
+        node.numa
+            .iter()
+            .enumerate()
+            .filter(|(_, numa)| numa.has_memory)
+    };
+    let mut nodes = Vec::new();
+    for home in node.numa.iter().filter(|numa| numa.cpus.intersects(cpus)) {
+        // A node without memory borrows from the nearest that has some, and not from a GPU's.
+        let remoteness = |(position, numa): &(usize, &crate::node::NumaNode)| {
+            (
+                numa.id != home.id,
+                numa.cpus.is_empty(),
+                home.distances.get(*position).copied(),
+                numa.id.0.abs_diff(home.id.0),
+            )
+        };
+        nodes.extend(
+            with_memory()
+                .min_by_key(remoteness)
+                .map(|(_, numa)| numa.id),
+        );
+    }
+    nodes.sort_unstable();
+    nodes.dedup();
+    if nodes.is_empty() || nodes.len() == with_memory().count() {
+        return Memory::default();
+    }
+    Memory { policy, nodes }
+}

@@ -1,0 +1,241 @@
+//! The planner: a machine, a request and a policy give a plan or a refusal.
+//!
+//! It is pure and knows nothing of Slurm. Every task of a step runs it on the same input, and must
+//! get the same answer.
+#![forbid(unsafe_code)]
+
+mod cpus;
+mod flow;
+mod layout;
+mod memory;
+mod nics;
+mod note;
+mod passes;
+mod quota;
+mod reach;
+mod refusal;
+mod remedy;
+mod request;
+mod slices;
+mod swap;
+mod trade;
+
+pub use memory::{Memory, MemoryPolicy};
+pub use nics::{NicIndex, Pairing};
+pub use note::Note;
+pub use reach::{Locality, Map};
+pub use refusal::{Cause, Refusal};
+pub use remedy::Remedy;
+pub use request::{CpuBind, Need, Offer, Pool, Request, Role, Task, deal};
+pub use swap::Swap;
+
+use crate::config::{Mem, Mode, NicSettings, Policy};
+use crate::cpuset::CpuSet;
+use crate::node::{GpuIndex, Node};
+use cpus::Budget;
+
+/// Where one task runs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement {
+    /// Its GPUs, in PCI order.
+    pub gpus: Vec<GpuIndex>,
+    /// Its CPUs.
+    pub cpus: CpuSet,
+    /// How far the farthest of them is.
+    pub locality: Locality,
+    /// Whether that counts as local under the policy.
+    pub local: bool,
+    /// The memory policy to set. [`MemoryPolicy::None`] leaves the task's as it is.
+    pub memory: Memory,
+    /// Its network ports.
+    pub nics: Vec<NicIndex>,
+}
+
+/// Where the tasks of a step run on one node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Plan {
+    /// The tasks, by local rank.
+    pub tasks: Vec<Placement>,
+    /// Whether the planner chose the CPUs. If not, each task keeps those it had.
+    pub binds_cpus: bool,
+    /// Every port of the node that serves jobs.
+    pub ports: Vec<NicIndex>,
+    /// What the user should know.
+    pub notes: Vec<Note>,
+}
+
+impl Plan {
+    /// How many tasks have only local CPUs.
+    pub fn local_tasks(&self) -> usize {
+        self.tasks.iter().filter(|task| task.local).count()
+    }
+}
+
+/// Plans a step. `report` plans as `auto` does, and `off` leaves every task as it is.
+pub fn plan(
+    node: &Node,
+    request: &Request,
+    policy: &Policy,
+    nic: &NicSettings,
+) -> Result<Plan, Refusal> {
+    let map = Map::new(node);
+    let choice = choose_cpus(&map, request, policy).map_err(|cause| {
+        let remedies = remedy::remedies(&map, request, policy, &cause);
+        Refusal::new(&map, request, policy, cause, remedies)
+    })?;
+    let placed = policy.mode != Mode::Off && !is_launcher(request);
+    let pairing = match placed && policy.nic && request.role == Role::Worker {
+        true => Pairing::new(node, nic),
+        false => Pairing::default(),
+    };
+    let place = |(rank, task): (usize, &Task)| {
+        let cpus = choice
+            .cpus
+            .as_ref()
+            .map_or(&task.cpus, |chosen| &chosen[rank])
+            .clone();
+        let locality = map.locality(&task.gpus, &cpus);
+        let sets_memory =
+            placed && !request.mem_bind && (choice.cpus.is_some() || locality != Locality::Unknown);
+        Placement {
+            gpus: task.gpus.clone(),
+            memory: memory::for_cpus(node, &cpus, if sets_memory { policy.mem } else { Mem::Off }),
+            cpus,
+            locality,
+            local: locality.is_within(policy.within),
+            nics: pairing.of(&task.gpus),
+        }
+    };
+    let tasks: Vec<Placement> = request.tasks.iter().enumerate().map(place).collect();
+    let mut notes = Vec::from_iter(choice.note);
+    if placed
+        && tasks
+            .iter()
+            .any(|task| task.locality == Locality::Unknown && !task.gpus.is_empty())
+    {
+        notes.push(Note::UnknownLocality);
+    }
+    Ok(Plan {
+        tasks,
+        binds_cpus: choice.cpus.is_some(),
+        ports: pairing.candidates,
+        notes,
+    })
+}
+
+/// The trade that would bring a step nearer to its GPUs, if its request has an offer that gains.
+pub fn trade(node: &Node, request: &Request, policy: &Policy) -> Option<Swap> {
+    trade_on(&Map::new(node), request, policy)
+}
+
+/// How many tasks have only local CPUs as they stand.
+pub fn local_tasks(map: &Map, tasks: &[Task], policy: &Policy) -> usize {
+    tasks
+        .iter()
+        .filter(|task| {
+            map.locality(&task.gpus, &task.cpus)
+                .is_within(policy.within)
+        })
+        .count()
+}
+
+fn trade_on(map: &Map, request: &Request, policy: &Policy) -> Option<Swap> {
+    let barred = policy.mode == Mode::Off
+        || is_launcher(request)
+        || binding_stands(request, policy)
+        || request.mem_bind;
+    trade::best(
+        map,
+        request,
+        policy,
+        request.offer.as_ref().filter(|_| policy.trade && !barred)?,
+    )
+}
+
+fn is_launcher(request: &Request) -> bool {
+    let starts_workers = |task: &Task| task.gpus.len() > 1 || request.cpu_bind == CpuBind::Unbound;
+    request.role == Role::Launcher
+        || matches!(request.tasks.as_slice(), [lone] if starts_workers(lone))
+}
+
+fn binding_stands(request: &Request, policy: &Policy) -> bool {
+    match request.cpu_bind {
+        CpuBind::Unset => false,
+        CpuBind::Explicit => true,
+        CpuBind::Unbound | CpuBind::Automatic => policy.mode != Mode::Strict,
+    }
+}
+
+/// The tasks' new CPUs, or `None` to leave them alone.
+struct Choice {
+    cpus: Option<Vec<CpuSet>>,
+    note: Option<Note>,
+}
+
+fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, Cause> {
+    let leave = |note| Ok(Choice { cpus: None, note });
+    let (tasks, strict) = (&request.tasks, policy.mode == Mode::Strict);
+    if policy.mode == Mode::Off {
+        return leave(None);
+    }
+    if is_launcher(request) {
+        return leave(Some(Note::Launcher));
+    }
+    let unknown = |task: &Task| map.homes(&task.gpus).is_empty();
+    match tasks.iter().position(unknown) {
+        Some(task) if strict => return Err(Cause::Unknown(task)),
+        Some(_) if tasks.iter().all(unknown) => return leave(None),
+        _ => {}
+    }
+    let leave_if_near = |note, cause: fn(usize) -> Cause| {
+        let is_far = |task: &Task| {
+            strict
+                && !map
+                    .locality(&task.gpus, &task.cpus)
+                    .is_within(policy.within)
+        };
+        tasks
+            .iter()
+            .position(is_far)
+            .map_or(leave(Some(note)), |task| Err(cause(task)))
+    };
+    if binding_stands(request, policy) {
+        return leave_if_near(Note::UserBinding, Cause::FarBinding);
+    }
+    let budget = match Budget::of(map, request) {
+        Some(budget) => budget,
+        None if request.pool == Pool::Unconfined => {
+            return leave_if_near(Note::Unconfined, Cause::Unconfined);
+        }
+        None => return leave_if_near(Note::Overcommitted, Cause::Overcommitted),
+    };
+    let chosen = cpus::assign(map, tasks, &budget, policy).map_err(|tasks| Cause::TooFewLocal {
+        tasks,
+        need: budget.need,
+    })?;
+    if !strict {
+        let moved: Vec<Task> = tasks
+            .iter()
+            .zip(&chosen)
+            .map(|(task, cpus)| Task {
+                gpus: task.gpus.clone(),
+                cpus: cpus.clone(),
+            })
+            .collect();
+        if local_tasks(map, &moved, policy) < local_tasks(map, tasks, policy) {
+            return leave(Some(Note::SlurmIsNearer));
+        }
+    }
+    let (used, pool) = (
+        chosen.iter().map(CpuSet::len).sum::<usize>(),
+        budget.pool.len(),
+    );
+    let cut = strict && used < budget.share * tasks.len() && used * 2 < pool;
+    Ok(Choice {
+        cpus: Some(chosen),
+        note: cut.then_some(Note::Idle {
+            idle: pool - used,
+            pool,
+        }),
+    })
+}

@@ -1,0 +1,57 @@
+//! What a plan has to say beside its placements.
+
+use std::fmt;
+
+use crate::config::{Mode, Policy};
+
+/// Something that the user should know about a plan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Note {
+    /// `strict` leaves over half of the pool idle.
+    Idle {
+        /// CPUs that no task has.
+        idle: usize,
+        /// CPUs in the pool.
+        pool: usize,
+    },
+    /// The task starts workers of its own.
+    Launcher,
+    /// The user's `--cpu-bind` stands.
+    UserBinding,
+    /// Nothing confines the step.
+    Unconfined,
+    /// Tasks outnumber CPUs.
+    Overcommitted,
+    /// Slurm's own masks have more local tasks than even shares would.
+    SlurmIsNearer,
+    /// The machine does not say where some GPU is.
+    UnknownLocality,
+}
+
+impl Note {
+    /// Whether a running step should say this, or only a dry run.
+    pub fn is_due(&self, policy: &Policy) -> bool {
+        policy.verbose
+            || match self {
+                Self::Idle { .. } | Self::Unconfined | Self::UnknownLocality => true,
+                Self::Launcher => policy.mode == Mode::Strict,
+                Self::UserBinding | Self::Overcommitted | Self::SlurmIsNearer => false,
+            }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Idle { idle, pool } => {
+                return write!(f, "strict leaves {idle} of {pool} CPUs idle; --gpu-affinity=auto would use them");
+            }
+            Self::Launcher => "this task is taken for a launcher and keeps its CPUs; `gpu-affinity exec -- CMD` places its workers",
+            Self::UserBinding => "your --cpu-bind stands",
+            Self::Unconfined => "CPUs are left alone: nothing confines the step to CPUs of its own (ConstrainCores, task/affinity)",
+            Self::Overcommitted => "CPUs are left alone: the tasks outnumber them",
+            Self::SlurmIsNearer => "CPUs are left alone: Slurm's own binding has more local tasks than even shares would",
+            Self::UnknownLocality => "locality is unknown: the firmware does not say which CPUs are next to a GPU; an administrator can, under [devices] in the TOML",
+        })
+    }
+}

@@ -1,0 +1,264 @@
+//! The three passes, which settle how many CPUs each task takes from each NUMA node.
+
+use super::quota::Group;
+use super::reach::Map;
+use super::request::Task;
+use crate::cpuset::CpuSet;
+
+/// Some of a task's CPUs, as yet only a count.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Part {
+    pub numa: usize,
+    pub cpus: usize,
+    /// Whether they fit in the slices of the task's GPUs.
+    pub in_slice: bool,
+}
+
+pub(super) struct Passes<'a> {
+    map: &'a Map<'a>,
+    tasks: &'a [Task],
+    homes: &'a [Vec<usize>],
+    /// The free CPUs of each NUMA node.
+    supply: Vec<usize>,
+    parts: Vec<Vec<Part>>,
+}
+
+/// A task's group and class, if its locality is known.
+type Seat = Option<(usize, usize)>;
+
+impl<'a> Passes<'a> {
+    pub fn new(
+        map: &'a Map<'a>,
+        tasks: &'a [Task],
+        homes: &'a [Vec<usize>],
+        supply: Vec<usize>,
+    ) -> Self {
+        Self {
+            map,
+            tasks,
+            homes,
+            supply,
+            parts: vec![Vec::new(); tasks.len()],
+        }
+    }
+
+    /// Fills the groups' places, then gives `share` CPUs to each task that is left.
+    pub fn run(
+        mut self,
+        mut groups: Vec<Group>,
+        slices: &[Vec<usize>],
+        pool: &CpuSet,
+        share: usize,
+    ) -> Vec<Vec<Part>> {
+        let mut seats: Vec<Seat> = vec![None; self.tasks.len()];
+        for (index, group) in groups.iter().enumerate() {
+            for (class, members) in group.0.iter().enumerate() {
+                members
+                    .tasks
+                    .iter()
+                    .for_each(|&task| seats[task] = Some((index, class)));
+            }
+        }
+        let threads = |&core: &usize| {
+            self.map.node.cores[core]
+                .threads
+                .iter()
+                .filter(|&&cpu| pool.contains(cpu))
+                .count()
+        };
+        let mut slice_room: Vec<usize> = slices
+            .iter()
+            .map(|cores| cores.iter().map(threads).sum())
+            .collect();
+
+        self.for_open_places(&mut groups, &seats, |this, task, group, class| {
+            this.in_slice(task, group, class, &mut slice_room)
+        });
+        self.for_open_places(&mut groups, &seats, |this, task, group, class| {
+            let homes = this.homes;
+            this.in_one_of(&homes[task], task, group, class);
+        });
+        self.for_open_places(&mut groups, &seats, |this, task, group, class| {
+            let nodes = this.nearest_first(task, group.0[class].nodes.clone());
+            this.in_one_of(&nodes, task, group, class);
+        });
+        self.for_open_places(&mut groups, &seats, Self::across_local_nodes);
+        self.far(share);
+        self.parts
+    }
+
+    fn for_open_places(
+        &mut self,
+        groups: &mut [Group],
+        seats: &[Seat],
+        mut place: impl FnMut(&mut Self, usize, &mut Group, usize),
+    ) {
+        for (task, seat) in seats.iter().enumerate() {
+            if let Some((group, class)) = *seat
+                && self.parts[task].is_empty()
+                && groups[group].0[class].places > 0
+            {
+                place(self, task, &mut groups[group], class);
+            }
+        }
+    }
+
+    fn in_slice(&mut self, task: usize, group: &mut Group, class: usize, slice_room: &mut [usize]) {
+        let (node, cpus) = (self.map.node, group.0[class].each);
+        for &numa in &self.homes[task] {
+            let lives_here =
+                |gpu: &usize| node.gpus[*gpu].pci.numa.first() == Some(&node.numa[numa].id);
+            let gpus: Vec<usize> = self.tasks[task]
+                .gpus
+                .iter()
+                .map(|gpu| gpu.0)
+                .filter(lives_here)
+                .collect();
+            let fits = gpus.iter().map(|&gpu| slice_room[gpu]).sum::<usize>() >= cpus;
+            if fits
+                && self.claim(
+                    task,
+                    group,
+                    class,
+                    vec![Part {
+                        numa,
+                        cpus,
+                        in_slice: true,
+                    }],
+                )
+            {
+                let mut rest = cpus;
+                for gpu in gpus {
+                    let taken = rest.min(slice_room[gpu]);
+                    slice_room[gpu] -= taken;
+                    rest -= taken;
+                }
+                return;
+            }
+        }
+    }
+
+    fn in_one_of(&mut self, nodes: &[usize], task: usize, group: &mut Group, class: usize) {
+        let cpus = group.0[class].each;
+        for &numa in nodes {
+            if self.claim(
+                task,
+                group,
+                class,
+                vec![Part {
+                    numa,
+                    cpus,
+                    in_slice: false,
+                }],
+            ) {
+                return;
+            }
+        }
+    }
+
+    /// Splits a task over its local nodes: nearest first if that leaves the others their due, else
+    /// along the group's flow, which always does.
+    fn across_local_nodes(&mut self, task: usize, group: &mut Group, class: usize) {
+        let (nodes, cpus) = (group.0[class].nodes.clone(), group.0[class].each);
+        let nearest = self.nearest_first(task, nodes.clone());
+        let parts = gather(
+            nearest.into_iter().map(|numa| (numa, self.supply[numa])),
+            cpus,
+        );
+        if !self.claim(task, group, class, parts)
+            && let Ok(flow) = group.route(&self.supply)
+        {
+            self.claim(
+                task,
+                group,
+                class,
+                gather(nodes.into_iter().zip(flow[class].iter().copied()), cpus),
+            );
+        }
+    }
+
+    /// Takes one of the class's places, unless that would cost another task its own.
+    fn claim(&mut self, task: usize, group: &mut Group, class: usize, parts: Vec<Part>) -> bool {
+        if parts.iter().any(|part| part.cpus > self.supply[part.numa]) {
+            return false;
+        }
+        self.take(task, parts);
+        group.0[class].places -= 1;
+        let others_fit = group.0.len() == 1 || group.route(&self.supply).is_ok();
+        if !others_fit {
+            group.0[class].places += 1;
+            self.parts[task]
+                .drain(..)
+                .for_each(|part| self.supply[part.numa] += part.cpus);
+        }
+        others_fit
+    }
+
+    fn far(&mut self, share: usize) {
+        // Tasks of unknown locality gain nothing from any node, so they choose last.
+        let mut left: Vec<usize> = (0..self.tasks.len())
+            .filter(|&task| self.parts[task].is_empty())
+            .collect();
+        left.sort_by_key(|&task| self.homes[task].is_empty());
+        let every = 0..self.supply.len();
+        for &task in &left {
+            let roomy = every.clone().filter(|&numa| self.supply[numa] >= share);
+            if let Some(numa) =
+                roomy.min_by_key(|&numa| self.map.remoteness(&self.homes[task], numa))
+            {
+                self.take(
+                    task,
+                    vec![Part {
+                        numa,
+                        cpus: share,
+                        in_slice: false,
+                    }],
+                );
+            }
+        }
+        for &task in &left {
+            if self.parts[task].is_empty() {
+                let nodes = self.nearest_first(
+                    task,
+                    every
+                        .clone()
+                        .filter(|&numa| self.supply[numa] > 0)
+                        .collect(),
+                );
+                self.take(
+                    task,
+                    gather(
+                        nodes.into_iter().map(|numa| (numa, self.supply[numa])),
+                        share,
+                    ),
+                );
+            }
+        }
+    }
+
+    fn take(&mut self, task: usize, parts: Vec<Part>) {
+        parts
+            .iter()
+            .for_each(|part| self.supply[part.numa] -= part.cpus);
+        self.parts[task] = parts;
+    }
+
+    fn nearest_first(&self, task: usize, mut nodes: Vec<usize>) -> Vec<usize> {
+        nodes.sort_by_cached_key(|&numa| self.map.remoteness(&self.homes[task], numa));
+        nodes
+    }
+}
+
+/// Takes `wanted` CPUs from (node, available) pairs, in their order.
+fn gather(sources: impl Iterator<Item = (usize, usize)>, mut wanted: usize) -> Vec<Part> {
+    let part = |(numa, available): (usize, usize)| {
+        let cpus = wanted.min(available);
+        wanted -= cpus;
+        (cpus > 0).then_some(Part {
+            numa,
+            cpus,
+            in_slice: false,
+        })
+    };
+    sources.filter_map(part).collect()
+}

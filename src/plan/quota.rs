@@ -1,0 +1,172 @@
+//! How many tasks can be local, and with how many CPUs each.
+
+use std::collections::BTreeMap;
+
+use super::flow::{self, Demand};
+
+/// Trials that the search for the most local tasks may spend after its first, greedy answer. It is
+/// a count and not a time, so that every task of a step arrives at the same plan.
+const SEARCH_TRIALS: usize = 2000;
+
+/// Tasks that have the same local NUMA nodes, and so can stand in for each other.
+#[derive(Debug, Clone)]
+pub(super) struct Class {
+    pub nodes: Vec<usize>,
+    pub tasks: Vec<usize>,
+    /// How many of the tasks are still to get local CPUs.
+    pub places: usize,
+    /// How many CPUs each of those gets.
+    pub each: usize,
+}
+
+/// Classes that compete for CPUs, directly or through one another.
+#[derive(Debug, Clone)]
+pub(super) struct Group(pub Vec<Class>);
+
+/// Sorts tasks into groups by their local nodes. A task with none is left out.
+pub(super) fn groups(local: &[Vec<usize>]) -> Vec<Group> {
+    let mut classes: BTreeMap<&[usize], Vec<usize>> = BTreeMap::new();
+    for (task, nodes) in local
+        .iter()
+        .enumerate()
+        .filter(|(_, nodes)| !nodes.is_empty())
+    {
+        classes.entry(nodes).or_default().push(task);
+    }
+    let mut groups: Vec<Group> = Vec::new();
+    for (nodes, tasks) in classes {
+        let competes = |group: &mut Group| {
+            group
+                .0
+                .iter()
+                .any(|class| class.nodes.iter().any(|node| nodes.contains(node)))
+        };
+        let mut merged: Vec<Class> = groups
+            .extract_if(.., competes)
+            .flat_map(|group| group.0)
+            .collect();
+        merged.push(Class {
+            nodes: nodes.to_vec(),
+            places: tasks.len(),
+            tasks,
+            each: 0,
+        });
+        merged.sort_by_key(|class| (class.nodes.len(), class.tasks[0]));
+        groups.push(Group(merged));
+    }
+    groups
+}
+
+impl Group {
+    /// Where the open places' CPUs can come from, or the classes that cannot all be served.
+    pub fn route(&self, supply: &[usize]) -> Result<Vec<Vec<usize>>, Vec<usize>> {
+        let demands: Vec<Demand> = self
+            .0
+            .iter()
+            .map(|class| Demand {
+                nodes: &class.nodes,
+                cpus: class.places * class.each,
+            })
+            .collect();
+        flow::route(&demands, supply)
+    }
+
+    /// For `strict`: gives every task `need`, then raises all evenly towards `share`. The error
+    /// lists tasks whose needs cannot all be met.
+    pub fn fill_evenly(
+        &mut self,
+        supply: &[usize],
+        need: usize,
+        share: usize,
+    ) -> Result<(), Vec<usize>> {
+        self.0.iter_mut().for_each(|class| class.each = need);
+        if let Err(short) = self.route(supply) {
+            let mut tasks: Vec<usize> = short
+                .iter()
+                .flat_map(|&class| self.0[class].tasks.clone())
+                .collect();
+            tasks.sort_unstable();
+            return Err(tasks);
+        }
+        let mut rising: Vec<usize> = (0..self.0.len()).collect();
+        let mut level = need;
+        while level < share && !rising.is_empty() {
+            rising
+                .iter()
+                .for_each(|&class| self.0[class].each = level + 1);
+            let Err(short) = self.route(supply) else {
+                level += 1;
+                continue;
+            };
+            // Those that have run out stop together, so that neighbours end up equal.
+            rising.iter().for_each(|&class| self.0[class].each = level);
+            rising.retain(|class| !short.contains(class));
+        }
+        Ok(())
+    }
+
+    /// For `auto`: leaves as many places of `share` CPUs as can be local at once.
+    pub fn fill_most(&mut self, supply: &[usize], share: usize) {
+        let room = |nodes: &[usize]| nodes.iter().map(|&node| supply[node]).sum::<usize>() / share;
+        let limits: Vec<usize> = self
+            .0
+            .iter()
+            .map(|class| class.tasks.len().min(room(&class.nodes)))
+            .collect();
+        let mut nodes: Vec<usize> = self
+            .0
+            .iter()
+            .flat_map(|class| class.nodes.clone())
+            .collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        self.0
+            .iter_mut()
+            .for_each(|class| (class.places, class.each) = (0, share));
+        let mut search = Search {
+            supply,
+            limits,
+            ceiling: room(&nodes),
+            best: None,
+            trials: SEARCH_TRIALS,
+        };
+        search.visit(self, 0, 0);
+        let (_, places) = search.best.unwrap_or_default();
+        self.0
+            .iter_mut()
+            .zip(places)
+            .for_each(|(class, places)| class.places = places);
+    }
+}
+
+/// Branch and bound over the number of local tasks in each class.
+struct Search<'a> {
+    supply: &'a [usize],
+    limits: Vec<usize>,
+    ceiling: usize,
+    best: Option<(usize, Vec<usize>)>,
+    trials: usize,
+}
+
+impl Search<'_> {
+    fn visit(&mut self, group: &mut Group, class: usize, so_far: usize) {
+        if class == group.0.len() {
+            self.best = Some((so_far, group.0.iter().map(|class| class.places).collect()));
+            return;
+        }
+        let later: usize = self.limits[class + 1..].iter().sum();
+        for places in (0..=self.limits[class]).rev() {
+            if let Some((best, _)) = &self.best {
+                if self.trials == 0 || (so_far + places + later).min(self.ceiling) <= *best {
+                    break;
+                }
+                self.trials -= 1;
+            }
+            group.0[class].places = places;
+            if group.route(self.supply).is_ok() {
+                self.visit(group, class + 1, so_far + places);
+            }
+        }
+        group.0[class].places = 0;
+    }
+}

@@ -1,0 +1,128 @@
+//! What the planner is asked: the tasks of one step on one node, and what they hold.
+
+use crate::cpuset::CpuSet;
+use crate::node::GpuIndex;
+
+/// One task, before placement.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Task {
+    /// Its GPUs in PCI order. Empty if their identity is uncertain.
+    pub gpus: Vec<GpuIndex>,
+    /// The CPUs that it has now.
+    pub cpus: CpuSet,
+}
+
+/// What the tasks are.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Ordinary tasks. A lone one with several GPUs still counts as a launcher.
+    #[default]
+    Worker,
+    /// The script of a one-GPU job. It may start steps, so it gets no NIC.
+    Script,
+    /// A process that starts workers, which would inherit any narrowing.
+    Launcher,
+}
+
+/// The `--cpu-bind` that the user typed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CpuBind {
+    /// None was typed.
+    #[default]
+    Unset,
+    /// `none`.
+    Unbound,
+    /// `cores`, `sockets` and the like.
+    Automatic,
+    /// A map or mask, which names the CPUs.
+    Explicit,
+}
+
+/// How many CPUs the user asked for, for each task.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Need {
+    /// They did not say.
+    #[default]
+    Unstated,
+    /// By `-c`.
+    PerTask(usize),
+    /// By `--cpus-per-gpu`, worked out for one task.
+    PerGpu(usize),
+}
+
+impl Need {
+    pub(super) fn cpus(self) -> Option<usize> {
+        match self {
+            Self::Unstated => None,
+            Self::PerTask(cpus) | Self::PerGpu(cpus) => Some(cpus.max(1)),
+        }
+    }
+}
+
+/// The CPUs that the tasks may be placed on.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Pool {
+    /// Nothing confines the step, so no CPU is known to be its own.
+    #[default]
+    Unconfined,
+    /// A step's CPUs, which its tasks share evenly.
+    Step(CpuSet),
+    /// A job's CPUs, of which each task takes its stated need, or else an even share.
+    Job(CpuSet),
+}
+
+impl Pool {
+    /// The CPUs, if any are known.
+    pub fn cpus(&self) -> Option<&CpuSet> {
+        match self {
+            Self::Unconfined => None,
+            Self::Step(cpus) | Self::Job(cpus) => Some(cpus),
+        }
+    }
+}
+
+/// The other CPUs of its job that a step could trade its own for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Offer {
+    /// The step's cpuset.
+    pub step: CpuSet,
+    /// The job's cpuset.
+    pub job: CpuSet,
+    /// Whether the job would keep its CPUs if the step asked for fewer.
+    pub job_is_fixed: bool,
+    /// Whether Slurm picks each task's GPUs by a rule that the trade cannot foresee. Then only
+    /// cores far from every GPU are given up, which can leave no task worse off.
+    pub keep_local: bool,
+}
+
+/// One step on one node.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Request {
+    /// The tasks, by local rank.
+    pub tasks: Vec<Task>,
+    /// The CPUs to place them on.
+    pub pool: Pool,
+    /// `--threads-per-core`, which leaves the other threads out of the pool.
+    pub threads_per_core: Option<usize>,
+    /// What the user asked for.
+    pub need: Need,
+    /// What the tasks are.
+    pub role: Role,
+    /// The user's `--cpu-bind`.
+    pub cpu_bind: CpuBind,
+    /// Whether the user gave `--mem-bind`.
+    pub mem_bind: bool,
+    /// What the step could trade for, if it may trade.
+    pub offer: Option<Offer>,
+}
+
+/// Deals GPUs out to tasks: round-robin if there are enough tasks, else in near-equal blocks.
+pub fn deal(gpus: &[GpuIndex], tasks: usize) -> Vec<Vec<GpuIndex>> {
+    let count = gpus.len();
+    let hand = |task: usize| match count {
+        0 => Vec::new(),
+        _ if tasks >= count => vec![gpus[task % count]],
+        _ => gpus[(task * count).div_ceil(tasks)..((task + 1) * count).div_ceil(tasks)].to_vec(),
+    };
+    (0..tasks).map(hand).collect()
+}
