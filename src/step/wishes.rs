@@ -1,0 +1,149 @@
+//! What the user asked of Slurm, from the step's variables before any task starts.
+//!
+//! By `task_init`, Slurm's automatic binding reads `mask_cpu` too, so these are taken earlier.
+
+use crate::cpuset::CpuSet;
+use crate::env::Env;
+use crate::plan::CpuBind;
+
+/// Set by srun when its command line binds GPUs in a way that Slurm may not pass on. The `SLURM`
+/// prefix gets it through `--export=NONE`.
+pub const BINDING_HINT: &str = "SLURM_GPU_AFFINITY_GPU_BIND";
+
+/// A variable's value as a count above 0.
+pub(super) fn count(env: &Env, name: &str) -> Option<usize> {
+    env.get(name)?
+        .parse::<u32>()
+        .ok()
+        .filter(|&count| count > 0)
+        .map(|count| count as usize)
+}
+
+/// The `--cpu-bind` that the user typed.
+pub(super) fn cpu_bind(env: &Env) -> CpuBind {
+    let value = env.get("SLURM_CPU_BIND").map_or("", String::as_str);
+    let has = |word: &str| value.contains(word);
+    if has("map_") || has("mask_") {
+        CpuBind::Explicit
+    } else if has("none") || value.split(',').any(|word| word == "no") {
+        CpuBind::Unbound
+    } else if has("threads") && env.contains_key("SLURM_THREADS_PER_CORE") {
+        // srun writes this itself for --hint=nomultithread and --threads-per-core.
+        CpuBind::Unset
+    } else if ["threads", "cores", "sockets", "ldom", "rank", "boards"]
+        .into_iter()
+        .any(has)
+    {
+        CpuBind::Automatic
+    } else {
+        CpuBind::Unset
+    }
+}
+
+/// The union of the masks that task/affinity gave the tasks, from a task's variables.
+pub(super) fn slurms_masks(env: &Env) -> Option<CpuSet> {
+    env.get("SLURM_CPU_BIND_TYPE")
+        .filter(|kind| kind.contains("mask_cpu"))?;
+    let masks = env
+        .get("SLURM_CPU_BIND_LIST")?
+        .split(',')
+        .map(|mask| CpuSet::from_mask(mask.split('*').next()?).ok());
+    masks
+        .collect::<Option<Vec<_>>>()
+        .map(|masks| masks.iter().collect())
+}
+
+/// The kind of GPU binding in a `--gpu-bind` or `--tres-bind` value: `closest`, `per_task`. `None`
+/// if it binds no GPU.
+pub(super) fn gpu_binding(value: &str) -> Option<&str> {
+    let of_gpus = |entry| match str::split_once(entry, ':') {
+        Some(("gpu" | "gres/gpu", kind)) => Some(kind),
+        Some((other, _)) if other.starts_with("gres/") || other == "nic" => None,
+        _ => Some(entry),
+    };
+    let kind = value.split(['+', ';']).find_map(of_gpus)?;
+    let kind = kind
+        .strip_prefix("verbose,")
+        .unwrap_or(kind)
+        .split([':', ','])
+        .next()?;
+    (!["", "none", "verbose"].contains(&kind)).then_some(kind)
+}
+
+/// Whether a task's variables say that Slurm bound GPUs to it.
+pub(super) fn binds_gpus(task_env: &Env) -> bool {
+    task_env
+        .get("SLURMD_TRES_BIND")
+        .and_then(|value| gpu_binding(value))
+        .is_some()
+}
+
+/// Whether Slurm may give tasks their GPUs otherwise than evenly: by nearness or by a list.
+pub(super) fn gpus_may_be_uneven(env: &Env) -> bool {
+    let kind = |name: &str| env.get(name).and_then(|value| gpu_binding(value));
+    match env.contains_key("SLURM_TRES_BIND") {
+        true => kind("SLURM_TRES_BIND").is_some_and(|kind| !["per_task", "single"].contains(&kind)),
+        // Before 23.02, `single` too goes by nearness.
+        false => {
+            kind(BINDING_HINT)
+                .or(kind("SLURM_GPU_BIND"))
+                .is_some_and(|kind| kind != "per_task")
+                || env.contains_key("SLURM_NTASKS_PER_GPU")
+        }
+    }
+}
+
+/// The value for [`BINDING_HINT`], from srun's own arguments. srun exports `--accel-bind` in no
+/// release, and `--gpu-bind` not in 22.05.
+pub fn binding_hint(arguments: &[String]) -> Option<String> {
+    let hint = |(position, argument): (usize, &String)| {
+        let (name, value) = argument
+            .split_once('=')
+            .map_or((argument.as_str(), None), |(name, value)| {
+                (name, Some(value))
+            });
+        let abbreviates =
+            |option: &str, shortest: &str| option.starts_with(name) && name.starts_with(shortest);
+        match abbreviates("--gpu-bind", "--gpu-b") {
+            true => value
+                .or(arguments.get(position + 1).map(String::as_str))
+                .map(str::to_owned),
+            false => abbreviates("--accel-bind", "--acce").then(|| "closest".to_owned()),
+        }
+    };
+    arguments.iter().enumerate().find_map(hint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_typed_cpu_bind_counts() {
+        // The values that Slurm 22.05 and 24.11 export.
+        for (value, threads, expected) in [
+            ("quiet", false, CpuBind::Unset),
+            ("quiet,threads", true, CpuBind::Unset),
+            ("quiet,threads", false, CpuBind::Automatic),
+            ("quiet,corescores", true, CpuBind::Automatic),
+            ("quiet,none", false, CpuBind::Unbound),
+            ("verbose,threads,map_cpu:0,4", true, CpuBind::Explicit),
+        ] {
+            let mut env = Env::from([("SLURM_CPU_BIND".into(), value.into())]);
+            env.extend(threads.then(|| ("SLURM_THREADS_PER_CORE".into(), "1".into())));
+            assert_eq!(cpu_bind(&env), expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn gpu_bindings_of_both_releases() {
+        assert_eq!(gpu_binding("gpu:single:2"), Some("single"));
+        assert_eq!(
+            gpu_binding("gres/nic:closest+gres/gpu:verbose,per_task:1"),
+            Some("per_task")
+        );
+        assert_eq!(gpu_binding("map_gpu:0,1"), Some("map_gpu"));
+        assert_eq!(gpu_binding("gres/gpu:none"), None);
+        assert_eq!(gpu_binding("gres/nic:closest"), None);
+    }
+}
