@@ -2,6 +2,7 @@
 
 mod capture;
 mod check;
+mod exec;
 #[cfg(test)]
 #[path = "../tests/machines/fuzz.rs"]
 mod fuzz;
@@ -10,7 +11,10 @@ mod input;
 mod links;
 mod lstopo;
 mod outcome;
+mod plan;
+mod show;
 mod source;
+mod tasks;
 mod topo;
 mod xml;
 
@@ -35,6 +39,12 @@ struct Cli {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     Topo(topo::Topo),
+    /// Show where each task of a step would run, and change nothing
+    Plan(plan::Args),
+    /// Run as a task: show its real binding, and whether it is local
+    Show(show::Args),
+    /// Place one worker of torchrun or mpirun, then run it
+    Exec(exec::Args),
     Check(check::Check),
     Capture(capture::Take),
     Import(import::Import),
@@ -47,6 +57,9 @@ fn main() -> ExitCode {
     let Cli { source, command } = Cli::parse();
     let result = match command {
         Command::Topo(topo) => topo.run(&source),
+        Command::Plan(args) => plan::run(&source, &args),
+        Command::Show(args) => show::run(&source, &args),
+        Command::Exec(args) => exec::run(&source, &args),
         Command::Check(check) => check.run(&source),
         Command::Capture(capture) => capture.run(&source),
         Command::Import(import) => import.run(),

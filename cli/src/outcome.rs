@@ -43,10 +43,7 @@ pub fn print(text: &str) -> Result<(), Failure> {
 
 /// Writes to stderr, each line under the program's name.
 pub fn tell(message: &str) {
-    let text: String = message
-        .lines()
-        .map(|line| format!("gpu-affinity: {line}\n"))
-        .collect();
+    let text = gpu_affinity_core::report::signed(message);
     // With stderr closed there is nobody to tell.
     let _ = io::stderr().write_all(text.as_bytes());
 }
