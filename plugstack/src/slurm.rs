@@ -1,0 +1,97 @@
+//! What the plugin asks of Slurm through its handle, and how it speaks to the log and the user.
+
+use std::io::Write;
+
+use gpu_affinity_core::config::Arguments;
+use gpu_affinity_core::env::{Changes, Env};
+use gpu_affinity_core::report::signed;
+use gpu_affinity_core::step::{Kind, Step};
+use slurm_spank::{LogLevel, SpankHandle, SpankOption, spank_log};
+
+const OPTION: &str = "gpu-affinity";
+
+/// sbatch's copy of the option. Before Slurm 23.11 it is the only one that `--export=NONE` lets
+/// through to the batch step.
+const JOB_OPTION: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_affinity_gpu_affinity";
+
+pub fn register_option(spank: &mut SpankHandle) {
+    let usage = "Place each task next to its GPU: strict, auto, report or off, and more words; see gpu-affinity(1)";
+    if let Err(error) =
+        spank.register_option(SpankOption::new(OPTION).takes_value("SPEC").usage(usage))
+    {
+        log_error(&format!("cannot register --{OPTION}: {error}"));
+    }
+}
+
+/// The text of `--gpu-affinity`, if the user gave it.
+pub fn option(spank: &SpankHandle, env: &Env) -> Option<String> {
+    spank
+        .get_option_value_lossy(OPTION)
+        .map(String::from)
+        .or_else(|| env.get(JOB_OPTION).cloned())
+}
+
+pub fn arguments(spank: &SpankHandle) -> Result<Arguments, String> {
+    Arguments::parse(
+        &spank
+            .plugin_argv()
+            .map_err(|error| format!("plugstack.conf: {error}"))?,
+    )
+}
+
+/// The step, on a node.
+pub fn step(spank: &SpankHandle) -> Result<Step, slurm_spank::SpankError> {
+    Ok(Step {
+        job: spank.job_id()?,
+        kind: Kind::from_id(spank.job_stepid()?),
+        nodes: spank.job_nnodes()?,
+        tasks: spank.job_local_task_count()? as usize,
+        // Slurm writes 32 bits of the crate's 64, which on a little-endian host are the low ones.
+        cpus_per_task: spank.step_cpus_per_task()? as usize,
+        env: env(spank),
+    })
+}
+
+/// The variables that the step's program will get, which are not this process's.
+pub fn env(spank: &SpankHandle) -> Env {
+    let entries = spank.job_env_os().unwrap_or_default();
+    let pair = |entry: &std::ffi::OsStr| {
+        entry
+            .to_string_lossy()
+            .split_once('=')
+            .map(|(name, value)| (name.into(), value.into()))
+    };
+    // Of two entries with one name, Slurm and libc take the first.
+    entries.into_iter().rev().filter_map(pair).collect()
+}
+
+pub fn change_env(spank: &SpankHandle, changes: &Changes) -> Result<(), String> {
+    changes.iter().try_for_each(|(name, value)| {
+        let changed = match value {
+            Some(value) => spank.setenv(name, value, true),
+            None => spank.unsetenv(name),
+        };
+        changed.map_err(|error| format!("cannot change {name}: {error}"))
+    })
+}
+
+/// To the slurmd log only.
+pub fn log(message: &str) {
+    signed(message)
+        .lines()
+        .for_each(|line| spank_log(LogLevel::Info, line));
+}
+
+/// To the log, as an error. From `task_init` on, Slurm shows the user these too.
+pub fn log_error(message: &str) {
+    signed(message)
+        .lines()
+        .for_each(|line| spank_log(LogLevel::Error, line));
+}
+
+/// To the stderr of a client or a task, in one piece.
+pub fn tell(message: &str) {
+    crate::sys::stderr()
+        .write_all(signed(message).as_bytes())
+        .unwrap_or_else(|_| log(message));
+}
