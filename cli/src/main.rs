@@ -2,10 +2,12 @@
 
 mod capture;
 mod check;
+mod doctor;
 mod exec;
 #[cfg(test)]
 #[path = "../tests/machines/fuzz.rs"]
 mod fuzz;
+mod generate;
 mod import;
 mod input;
 mod links;
@@ -20,7 +22,7 @@ mod xml;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// See, dry-run and diagnose GPU placement under Slurm
 #[derive(Debug, Parser)]
@@ -48,6 +50,9 @@ enum Command {
     Check(check::Check),
     Capture(capture::Take),
     Import(import::Import),
+    Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    Generate(generate::Generate),
     #[command(name = lstopo::trial::COMMAND, hide = true)]
     TryXml,
 }
@@ -63,6 +68,8 @@ fn main() -> ExitCode {
         Command::Check(check) => check.run(&source),
         Command::Capture(capture) => capture.run(&source),
         Command::Import(import) => import.run(),
+        Command::Doctor(doctor) => doctor.run(&source),
+        Command::Generate(generate) => generate.run(Cli::command()),
         Command::TryXml => lstopo::trial::serve(),
     };
     match result {

@@ -1,0 +1,165 @@
+//! `doctor` finds each planted fault and nothing else. The lab repeats some under real Slurm.
+
+mod gres;
+mod site;
+
+use site::Site;
+
+#[test]
+fn a_right_set_up_prints_nothing() {
+    let output = Site::new().doctor(&[]);
+    assert!(
+        output.status.success() && output.stdout.is_empty() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn a_plugin_for_another_release() {
+    let site = Site::new();
+    site.plugin("0x160508");
+    site.finds(&["fault release"], "built for Slurm 22.05, and Slurm 24.11");
+    site.remove("scontrol");
+    site.finds(&["advice release"], "unknown");
+}
+
+#[test]
+fn a_plugin_that_is_cut_or_missing() {
+    let site = Site::new();
+    site.write("gpu_affinity.so", "\x7fELF");
+    site.finds(&["fault plugstack"], "not a Slurm plugin");
+    site.remove("gpu_affinity.so");
+    site.finds(&["fault plugstack"], "No such file");
+}
+
+#[test]
+fn a_bare_name_is_sought_in_the_plugin_directory() {
+    let site = Site::new();
+    site.write("gpu.d.conf", "optional gpu_affinity.so");
+    site.edit(
+        "slurm.conf",
+        "TaskPlugin",
+        &format!("PluginDir=/none:{}\nTaskPlugin", site.root().display()),
+    );
+    site.finds(&[], "");
+}
+
+#[test]
+fn required_unless_it_is_ignored() {
+    let site = Site::new();
+    site.edit("gpu.d.conf", "optional", "required");
+    site.finds(&["fault required"], "gpu.d.conf");
+    assert!(site.doctor(&["--ignore", "required"]).status.success());
+}
+
+#[test]
+fn a_drop_in_that_is_missing_twice_there_or_wrong() {
+    let site = Site::new();
+    std::fs::copy(site.path("gpu.d.conf"), site.path("again.d.conf")).unwrap();
+    site.finds(&["fault plugstack"], "again.d.conf");
+    site.remove("again.d.conf");
+    site.edit("gpu.d.conf", ".so", ".so default=strct");
+    site.finds(&["fault plugstack"], "strct");
+    site.edit("gpu.d.conf", "optional", "# optional");
+    site.finds(&["fault plugstack"], "share/gpu-affinity/plugstack.conf");
+}
+
+#[test]
+fn files_that_others_can_write_or_users_cannot_read() {
+    let site = Site::new();
+    for file in [
+        "gpu_affinity.so",
+        "gpu.d.conf",
+        "plugstack.conf",
+        "gpu-affinity-prolog",
+    ] {
+        site.chmod(file, 0o757);
+        site.finds(&["fault permissions"], file);
+        site.chmod(file, 0o750);
+        site.finds(&["fault permissions"], "chmod a+r");
+        site.chmod(file, 0o755);
+    }
+    site.chmod("site.toml", 0o666);
+    let output = site.doctor(&[]);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("site.toml: others can write"));
+}
+
+#[test]
+fn a_broken_toml_or_a_misspelt_partition() {
+    let site = Site::new();
+    site.edit(
+        "site.toml",
+        "[slurm]",
+        "[partitions]\nbach = \"auto\"\n[slurm]",
+    );
+    site.finds(&["advice toml"], "bach");
+    site.edit("site.toml", "partitions", "partition");
+    let output = site.doctor(&["--ignore", "release"]);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        output.stdout.starts_with(b"fault: toml: site.toml: line 1"),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn a_missing_prolog() {
+    let site = Site::new();
+    site.remove("gpu-affinity-prolog");
+    site.finds(&["fault prolog"], "drains the node");
+}
+
+#[test]
+fn weaker_task_and_cgroup_plugins() {
+    let site = Site::new();
+    site.edit("cgroup.conf", "ConstrainCores=yes", "");
+    site.finds(&["advice confinement"], "ConstrainCores=yes");
+    site.edit("slurm.conf", "task/cgroup,task/affinity", "task/none");
+    site.finds(&["fault confinement", "advice confinement"], "TaskPlugin=");
+}
+
+#[test]
+fn strict_for_all_only_where_jobs_share_the_node() {
+    let site = Site::new();
+    site.edit(
+        "site.toml",
+        "[slurm]",
+        "[partitions]\ncpu = \"strict\"\n[slurm]",
+    );
+    site.finds(&[], "");
+    site.edit("gpu.d.conf", ".so", ".so default=strict");
+    site.finds(&["fault strict-shared"], "partition batch,");
+    site.edit(
+        "slurm.conf",
+        "PartitionName=batch",
+        "PartitionName=DEFAULT OverSubscribe=EXCLUSIVE\nPartitionName=batch",
+    );
+    site.finds(&[], "");
+}
+
+#[test]
+fn removal_waits_until_nothing_names_the_files() {
+    let site = Site::new();
+    let objection = || {
+        let output = site.doctor(&["--removing", "gpu_affinity.so", "gpu-affinity-prolog"]);
+        assert_eq!(output.status.success(), output.stderr.is_empty());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(objection().contains("gpu.d.conf still loads"));
+    site.remove("gpu.d.conf");
+    assert!(objection().contains("slurm.conf still names"));
+    site.edit("slurm.conf", "gpu-affinity-prolog", "prolog.*");
+    site.write("prolog.sh", "#!/bin/sh\ngpu-affinity-prolog || exit\n");
+    assert!(objection().contains("prolog.sh, which slurmd runs"));
+    site.edit("prolog.sh", "gpu-", "# gpu-");
+    assert_eq!(objection(), "");
+    site.write(
+        "scontrol",
+        &format!(
+            "#!/bin/sh\necho Prolog = {}",
+            site.path("gpu-affinity-prolog").display()
+        ),
+    );
+    assert!(objection().contains("the running Slurm"));
+}
