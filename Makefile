@@ -36,7 +36,7 @@ lint:
 	scripts/setup build lint
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	grep -rlE '^#!/bin/(ba)?sh' --exclude='*.rs' --exclude='*.md' .ci scripts packaging tests | xargs shellcheck
+	grep -rlE '^#!/bin/(ba)?sh' --exclude='*.rs' --exclude='*.md' .ci scripts packaging tests | xargs shellcheck -x
 
 bench:
 	scripts/setup build test
