@@ -1,0 +1,127 @@
+//! Fuzzing of the parsers that read what users, Slurm and launchers write.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use gpu_affinity_core::config::{Arguments, NicSettings, Policy, Site, Spec};
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::env::{self, Env};
+use gpu_affinity_core::node::{Directory, Node, Vendor};
+use gpu_affinity_core::plan::Swap;
+use gpu_affinity_core::step::{
+    Briefing, Kind, Masks, Scene, Selection, Siblings, Step, Worker, binding_hint, runtime_view,
+};
+use gpu_affinity_testkit::machines;
+use proptest::collection::{btree_map, btree_set, vec};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+static NODES: LazyLock<[Node; 2]> = LazyLock::new(|| {
+    [machines::lab_sparse_nvidia(), machines::lab_sparse_amd()]
+        .map(|machine| Node::discover(&Directory(machine.tree().path().into())).unwrap())
+});
+
+/// Text made of these space-separated pieces, edge numbers and stray characters.
+fn soup(pieces: &'static str) -> impl Strategy<Value = String> {
+    let common = [
+        "0",
+        "1",
+        "3",
+        "16383",
+        "16384",
+        "4294967295",
+        "18446744073709551616",
+        "-",
+        ",",
+        " ",
+        "\n",
+        "=",
+        ":",
+        "0x",
+    ];
+    let piece = prop_oneof![
+        4 => select(pieces.split(' ').collect::<Vec<_>>()).prop_map(str::to_owned),
+        4 => select(common.to_vec()).prop_map(str::to_owned),
+        1 => any::<char>().prop_map(String::from),
+    ];
+    vec(piece, 0..8).prop_map(|pieces| pieces.concat())
+}
+
+fn variables() -> impl Strategy<Value = Env> {
+    let names = "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ZE_AFFINITY_MASK SLURM_GPUS_ON_NODE SLURM_CPUS_PER_TASK \
+        SLURM_CPUS_PER_GPU SLURM_THREADS_PER_CORE SLURM_CPU_BIND SLURM_CPU_BIND_TYPE SLURM_CPU_BIND_LIST SLURMD_TRES_BIND GPU_AFFINITY_SET \
+        LOCAL_RANK LOCAL_WORLD_SIZE SLURM_LOCALID SLURM_GTIDS";
+    let name = select(names.split_whitespace().collect::<Vec<_>>()).prop_map(str::to_owned);
+    btree_map(
+        name,
+        prop_oneof![
+            "[0-4](,[0-4]){0,3}",
+            soup("GPU- MIG- / . ; % * mask_cpu none gpu:closest NoDevFiles F")
+        ],
+        0..8,
+    )
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_spec_is_read_or_its_error_is_one_line(text in soup("strict AUTO visible own mem bind verbose")) {
+        if let Err(error) = text.parse::<Spec>() {
+            prop_assert_eq!(error.to_string().lines().count(), 1);
+        }
+        prop_assert_eq!(Arguments::parse(&[format!("default={text}")]).is_ok(), text.parse::<Spec>().is_ok());
+    }
+
+    #[test]
+    fn a_list_or_mask_that_is_read_prints_as_itself(text in soup("f FF 00000000 7-9")) {
+        for set in [text.parse::<CpuSet>(), CpuSet::from_mask(&text)].into_iter().flatten() {
+            prop_assert!(set.iter().all(|cpu| cpu < 16_384));
+            prop_assert_eq!(set.to_string().parse(), Ok(set));
+        }
+    }
+
+    #[test]
+    fn cpu_sets_agree_with_the_standard_librarys(a in btree_set(0..300u32, 0..200), b in btree_set(0..2000u32, 0..200)) {
+        let set = |cpus: &BTreeSet<u32>| env::list(cpus).parse::<CpuSet>().unwrap();
+        prop_assert!(set(&a).iter().eq(a.iter().copied()));
+        prop_assert_eq!(&set(&a) & &set(&b), set(&(&a & &b)));
+        prop_assert_eq!(&set(&a) | &set(&b), set(&(&a | &b)));
+        prop_assert_eq!(&set(&b) - &set(&a), set(&(&b - &a)));
+        prop_assert_eq!((set(&a).is_subset(&set(&b)), set(&a).intersects(&set(&b))), (a.is_subset(&b), !a.is_disjoint(&b)));
+    }
+
+    #[test]
+    fn a_toml_error_names_a_line(text in soup("[nic] [nic.env] [partitions] [devices.\"0:0:0.0\"] allow numa cpus A \" {ports} { [ ]")) {
+        prop_assert!(Site::parse(&text).err().is_none_or(|error| error.starts_with("line ")));
+    }
+
+    #[test]
+    fn a_swap_record_never_shrinks_a_step(records in vec(prop_oneof![soup(">"), "[0-5]>[0-5](,[0-5]>[0-5]){0,4}"], 0..3), step in btree_set(0..6u32, 1..4)) {
+        let running: Vec<Swap> = records.iter().filter_map(|record| record.parse().ok()).collect();
+        let step: CpuSet = step.into_iter().collect();
+        prop_assert_eq!(Swap::around(&running, &step).apply(&step).len(), step.len());
+    }
+
+    #[test]
+    fn forged_variables_never_lead_outside_the_step(env in variables(), amd in any::<bool>(), strict in any::<bool>()) {
+        let node = &NODES[usize::from(amd)];
+        let (openable, cpuset): (Vec<_>, CpuSet) = (node.gpu_indices().skip(1).collect(), "2-13".parse().unwrap());
+        let selection = Selection::read(node, Some(openable.clone()), &env, Masks::All);
+        let views = Vendor::ALL.into_iter().filter_map(|vendor| runtime_view(node, &openable, &env, vendor));
+        for gpus in views.chain([selection.gpus.clone()]) {
+            prop_assert!(gpus.iter().all(|gpu| openable.contains(gpu)) && BTreeSet::from_iter(&gpus).len() == gpus.len());
+        }
+        let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: 2, cpus_per_task: 1, env: env.clone() };
+        let briefing = Briefing { given: vec![cpuset.clone(); 2], held: vec![cpuset.clone(); 2], cpuset: Some(cpuset.clone()), ..Briefing::default() };
+        let policy = (if strict { "strict,verbose" } else { "verbose" }).parse::<Spec>().unwrap().over(Policy::default());
+        let scene = Scene { step: &step, node, policy: &policy, nic: &NicSettings::default(), briefing: &briefing, env: &env, selection: &selection, siblings: &Siblings::Alike };
+        match scene.decide(0) {
+            Ok(decision) => prop_assert!(!decision.placement.cpus.is_empty() && decision.placement.cpus.is_subset(&cpuset)),
+            Err(_) => prop_assert!(strict),
+        }
+        prop_assert!(env::stale(&env).keys().all(|name| env.contains_key(name) && !name.starts_with("SLURM")));
+        prop_assert!(Worker::find(&env).map_or(true, |worker| worker.rank < worker.count(4)));
+        prop_assert_eq!(binding_hint(&env.into_values().collect::<Vec<_>>()), None);
+    }
+}

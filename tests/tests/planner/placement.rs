@@ -1,0 +1,106 @@
+//! What every plan must keep to.
+
+use gpu_affinity_core::config::{Mode, NicSettings};
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::env::Env;
+use gpu_affinity_core::plan::{Plan, Task};
+use gpu_affinity_core::step::{Briefing, Kind, Scene, Selection, Siblings, Step};
+use proptest::prelude::*;
+
+use crate::case::{Case, cases, pick, placeable};
+
+fn check_disjoint_and_inside(case: &Case, plan: &Plan) {
+    let all: CpuSet = plan.tasks.iter().map(|task| &task.cpus).collect();
+    assert_eq!(
+        all.len(),
+        plan.tasks.iter().map(|task| task.cpus.len()).sum::<usize>(),
+        "tasks share a CPU"
+    );
+    assert!(all.is_subset(&case.pool()));
+    for task in &plan.tasks {
+        assert!(!task.gpus.is_empty() && task.gpus.iter().all(|gpu| case.gpus().contains(gpu)));
+        assert_eq!(task.local, case.is_local(&task.gpus, &task.cpus));
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn strict_gives_disjoint_local_cpus_from_need_to_share(case in placeable(4)) {
+        if let Ok(plan) = case.plan(&case.request(), Mode::Strict) {
+            check_disjoint_and_inside(&case, &plan);
+            let used: CpuSet = plan.tasks.iter().map(|task| &task.cpus).collect();
+            for task in &plan.tasks {
+                prop_assert!(case.is_local(&task.gpus, &task.cpus));
+                prop_assert!((case.need()..=case.share()).contains(&task.cpus.len()));
+                // A task is cut only if its nodes lack one more CPU for each task.
+                let idle = (&case.pool() - &used).iter().filter(|&cpu| case.is_local(&task.gpus, &CpuSet::from_iter([cpu]))).count();
+                prop_assert!(task.cpus.len() == case.share() || idle < case.tasks);
+            }
+        }
+    }
+
+    #[test]
+    fn auto_gives_the_share_and_no_fewer_local_tasks_than_slurm(case in placeable(4)) {
+        let request = case.request();
+        let plan = case.plan(&request, Mode::Auto).unwrap();
+        check_disjoint_and_inside(&case, &plan);
+        prop_assert!(plan.binds_cpus && plan.tasks.iter().all(|task| task.cpus.len() == case.share()));
+        let before = request.tasks.iter().filter(|task| case.is_local(&task.gpus, &task.cpus)).count();
+        prop_assert!(case.local_tasks(&plan) >= before);
+    }
+
+    #[test]
+    fn auto_never_loses_to_any_masks_of_slurms(case in cases(4), bits in any::<[u64; 12]>()) {
+        let mut request = case.request();
+        let pool: Vec<u32> = case.pool().iter().collect();
+        for (task, bits) in request.tasks.iter_mut().zip(bits) {
+            task.cpus = pick(&pool, bits & bits >> 7 & bits >> 13).into_iter().collect();
+        }
+        let plan = case.plan(&request, Mode::Auto).unwrap();
+        let before = request.tasks.iter().filter(|task| case.is_local(&task.gpus, &task.cpus)).count();
+        prop_assert!(case.local_tasks(&plan) >= before);
+        for (Task { cpus, .. }, placed) in request.tasks.iter().zip(&plan.tasks) {
+            prop_assert!(placed.cpus == *cpus || placed.cpus.len() >= case.share());
+        }
+    }
+
+    #[test]
+    fn a_core_is_split_only_in_a_numa_node_that_lacks_whole_ones(case in placeable(4), strict in any::<bool>()) {
+        let case = Case { missing_thread_bits: 0, ..case };
+        let Ok(plan) = case.plan(&case.request(), if strict { Mode::Strict } else { Mode::Auto }) else {
+            return Ok(());
+        };
+        for numa in 0..case.numa_count() {
+            let cores: Vec<u32> = case.cores().into_iter().filter(|&core| case.numa_of(core) == numa).collect();
+            let here = |cpus: &CpuSet| cpus.iter().filter(|&cpu| case.numa_of(cpu) == numa).count();
+            let whole: usize = plan.tasks.iter().map(|task| here(&task.cpus).div_ceil(case.threads as usize)).sum();
+            let sharers = |&core: &u32| plan.tasks.iter().filter(|task| task.cpus.intersects(&case.threads_of(&[core]))).count();
+            prop_assert!(whole > cores.len() || cores.iter().all(|core| sharers(core) <= 1));
+        }
+    }
+
+    /// Each task decides alone, and under per-task binding can open only its own GPUs.
+    #[test]
+    fn every_task_of_a_node_computes_the_same_plan(case in placeable(3)) {
+        let (node, request, policy) = (case.node(), case.request(), case.policy(Mode::Auto));
+        let masks: Vec<CpuSet> = request.tasks.iter().map(|task| task.cpus.clone()).collect();
+        let briefing = Briefing { given: masks.clone(), held: masks, cpuset: Some(case.pool()), ..Briefing::default() };
+        let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: case.tasks, cpus_per_task: 1, env: Env::new() };
+        let whole = case.plan(&request, Mode::Auto).unwrap();
+        for rank in 0..case.tasks {
+            let (env, gpus, siblings) = match case.bound {
+                Some(_) => (
+                    Env::from([("SLURMD_TRES_BIND".into(), "gpu:closest".into())]),
+                    request.tasks[rank].gpus.clone(),
+                    Siblings::Met(request.tasks.iter().map(|task| task.gpus.clone()).collect()),
+                ),
+                None => (Env::new(), case.gpus(), Siblings::Alike),
+            };
+            let (nic, selection) = (NicSettings::default(), Selection::of_all(gpus));
+            let scene = Scene { step: &step, node: &node, policy: &policy, nic: &nic, briefing: &briefing, env: &env, selection: &selection, siblings: &siblings };
+            prop_assert_eq!(&scene.decide(rank).unwrap().placement, &whole.tasks[rank]);
+        }
+    }
+}

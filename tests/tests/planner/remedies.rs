@@ -1,0 +1,74 @@
+//! Every remedy that a refusal suggests, when applied, succeeds.
+
+use gpu_affinity_core::config::{Mode, NicSettings, Policy, Within};
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::plan::{self, CpuBind, Pool, Refusal, Remedy, Request};
+use proptest::prelude::*;
+
+use crate::case::{Case, placeable};
+use crate::trades::offered;
+
+/// What the user typed, and the job that it got.
+#[derive(Clone)]
+struct Command {
+    case: Case,
+    job: Vec<u32>,
+    policy: Policy,
+    cpu_bind: CpuBind,
+    dry_run: bool,
+}
+
+impl Command {
+    fn run(&self) -> Result<(), Refusal> {
+        let (case, node) = (&self.case, self.case.node());
+        let job = case.threads_of(&self.job);
+        // Slurm gives a step the first cores of its job that are enough.
+        let cores = (case.tasks * case.need.unwrap_or(1)).div_ceil(case.threads as usize);
+        let step = case.threads_of(&self.job[..cores.min(self.job.len())]);
+        let on = |pool: &CpuSet| Request {
+            cpu_bind: self.cpu_bind,
+            ..offered(case, pool, &job, false)
+        };
+        let request = match self.dry_run {
+            true => Request {
+                pool: Pool::Job(job.clone()),
+                offer: None,
+                ..on(&job)
+            },
+            false => on(&plan::trade(&node, &on(&step), &self.policy)
+                .unwrap_or_default()
+                .apply(&step)),
+        };
+        plan::plan(&node, &request, &self.policy, &NicSettings::default()).map(drop)
+    }
+
+    fn with(mut self, remedy: Remedy) -> Self {
+        match remedy {
+            Remedy::FewerCpus { cpus, .. } => self.case.need = Some(cpus),
+            Remedy::Exclusive => self.job = (0..self.case.core_count()).collect(),
+            Remedy::DropCpuBind => self.cpu_bind = CpuBind::Unset,
+            Remedy::Trade => self.policy.trade = true,
+            Remedy::WithinSocket => self.policy.within = Within::Socket,
+            Remedy::Auto => self.policy.mode = Mode::Auto,
+        }
+        self
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn every_remedy_works(case in placeable(4), [dry_run, trade, enforced] in any::<[bool; 3]>(), masked in proptest::bool::weighted(0.2)) {
+        let policy = Policy { trade, floor: if enforced { Mode::Strict } else { Mode::Off }, ..case.policy(Mode::Strict) };
+        let cpu_bind = if masked { CpuBind::Explicit } else { CpuBind::Unset };
+        // Slurm starts no step that asks for more than its job holds.
+        let most = if dry_run { usize::MAX } else { case.share() };
+        let case = Case { need: case.need.map(|need| need.min(most)), ..case };
+        let command = Command { job: case.cores(), case, policy, cpu_bind, dry_run };
+        for remedy in command.run().err().map(|refusal| refusal.remedies).unwrap_or_default() {
+            prop_assert!(!(enforced && remedy == Remedy::Auto));
+            prop_assert_eq!(command.clone().with(remedy).run(), Ok(()), "{}", remedy);
+        }
+    }
+}
