@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use gpu_affinity_core::health::{Acs, KernelLog};
 use gpu_affinity_core::node::{Directory, Files};
@@ -101,13 +102,16 @@ fn acs_registers(config: &File) -> Vec<u8> {
 fn fault_records(log: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     // The device gives one record a read, and fails if that does not fit.
     const RECORD_BYTES: usize = 8192;
-    // Twice a large ring buffer. A kernel that logs faster than this reads must not hold it for ever.
-    const LOG_BYTES: u64 = 32 << 20;
-    let mut log = BufReader::with_capacity(RECORD_BYTES, log).take(LOG_BYTES);
+    // The log is supporting evidence. A flood of it must not cost the node its verdict.
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let mut log = BufReader::with_capacity(RECORD_BYTES, log);
     let (mut kept, mut line) = (Vec::new(), Vec::new());
-    loop {
+    while Instant::now() < deadline {
         line.clear();
-        match log.read_until(b'\n', &mut line) {
+        match (&mut log)
+            .take(RECORD_BYTES as u64)
+            .read_until(b'\n', &mut line)
+        {
             Ok(0) => return Ok(kept),
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(kept),
@@ -121,6 +125,7 @@ fn fault_records(log: impl Read, limit: usize) -> io::Result<Vec<u8>> {
             kept.extend(&line);
         }
     }
+    Err(io::ErrorKind::TimedOut.into())
 }
 
 #[cfg(test)]
@@ -151,6 +156,7 @@ mod tests {
 
     #[test]
     fn an_endless_log_is_not_read_for_ever() {
-        assert_eq!(fault_records(io::repeat(b'x'), 1000).unwrap(), b"");
+        let error = fault_records(io::repeat(b'x'), 1000).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }
