@@ -142,7 +142,7 @@ fn a_devices_serial_number_is_not_read() {
 #[test]
 fn pciutils_agrees_on_the_register_and_takes_the_remedy() {
     if Command::new("lspci").arg("--version").output().is_err() {
-        return eprintln!("SKIPPED: pciutils is not installed");
+        return crate::bed::skip("pciutils is not installed");
     }
     let tree = Tree::of(&switched_pair(0));
     let list = [

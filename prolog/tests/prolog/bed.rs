@@ -1,6 +1,7 @@
 //! Runs the prolog as slurmd does, with no PATH, against stand-ins for scontrol and NVML.
 
 use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -106,4 +107,15 @@ pub fn run(command: &mut Command) -> Ran {
         code: output.status.code().expect("no signal"),
         stderr,
     }
+}
+
+/// Says so past the harness, which hides what a passing test prints.
+pub fn skip(why: &str) {
+    let test = std::thread::current();
+    writeln!(
+        io::stderr(),
+        "SKIPPED {}: {why}",
+        test.name().unwrap_or("a test")
+    )
+    .unwrap();
 }

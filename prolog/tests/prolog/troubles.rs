@@ -100,7 +100,7 @@ fn run_with_syslog(bed: &Bed) -> Option<Ran> {
         .output()
         .is_ok_and(|output| output.status.success())
     {
-        eprintln!("SKIPPED: unshare cannot make a mount namespace here");
+        crate::bed::skip("unshare cannot make a mount namespace here");
         return None;
     }
     Some(bed::run(&mut bed.prepare(unshare(PROLOG))))
