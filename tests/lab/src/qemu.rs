@@ -111,8 +111,9 @@ fn command(release: Release, boot: &Boot) -> Command {
         -chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 \
         -device virtserialport,chardev=agent";
     let disk = disk.display().to_string().replace(',', ",,");
+    // QEMU caches translated code by address, so `norandmaps` halves the time of a step.
     let append = format!(
-        "console=ttyS0 loglevel=3 panic=-1 mitigations=off nokaslr no_timer_check nowatchdog \
+        "console=ttyS0 loglevel=3 panic=-1 mitigations=off nokaslr norandmaps no_timer_check nowatchdog \
          tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests init_on_alloc=0 \
          numa_balancing=disable transparent_hugepage=never audit=0 lab_cgroup={} {}",
         if boot.cgroup_v1 { "v1" } else { "v2" },
