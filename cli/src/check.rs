@@ -27,6 +27,9 @@ impl Check {
         if source.node.is_none() {
             gpu_affinity_prolog::ask_nvml_if_needed(&*files, &mut evidence, &site.prolog);
         }
+        if let Some(links) = source.captured_nvlinks()? {
+            evidence.nvlinks = Some(Ok(links));
+        }
         let report = health::judge(&evidence, &site.prolog);
         outcome::print(&match self.json {
             true => as_json(&report),

@@ -60,11 +60,9 @@ pub(crate) fn drain(
 
 fn is_out_of_service(shown: &str) -> bool {
     let state = (shown.split_whitespace()).find_map(|word| word.strip_prefix("State="));
-    state.is_some_and(|state| {
-        ["DRAIN", "DOWN", "FAIL"]
-            .iter()
-            .any(|it| state.contains(it))
-    })
+    // Whole words: a node that is to POWER_DOWN still takes jobs.
+    let mut flags = state.unwrap_or("").split(['+', '*']);
+    flags.any(|flag| matches!(flag, "DRAIN" | "DOWN" | "FAIL"))
 }
 
 /// The reason's text, without the ` [user@time]` that scontrol adds.

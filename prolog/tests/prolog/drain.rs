@@ -64,7 +64,7 @@ fn an_existing_reason_is_never_lost() {
         assert_eq!(bed.run(&[]).code, 1);
         assert_eq!(bed.scontrol_calls(), [SHOW], "{state}");
     }
-    let in_service = refused().with("bin/shown", shown("IDLE"));
+    let in_service = refused().with("bin/shown", shown("MIXED+POWER_DOWN"));
     assert_eq!(in_service.run(&[]).code, 1);
     assert_eq!(
         in_service.scontrol_calls(),
