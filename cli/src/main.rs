@@ -16,6 +16,7 @@ mod outcome;
 mod plan;
 mod show;
 mod source;
+mod svg;
 mod tasks;
 mod topo;
 mod xml;

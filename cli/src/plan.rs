@@ -39,6 +39,10 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+
+    /// Also draw the node and the plan into this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<std::path::PathBuf>,
 }
 
 /// Prints where each task would run.
@@ -52,6 +56,9 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     let selection = Selection::of_all(args.gpus(&node)?);
     let request = args.request(&node, &selection.gpus, &policy)?;
     let plan = plan::plan(&node, &request, &policy, &site.nic).map_err(Failure::refused)?;
+    if let Some((file, held)) = args.svg.as_ref().zip(request.pool.cpus()) {
+        crate::svg::write(file, &node, held, &plan)?;
+    }
 
     let context = Context {
         node: &node,

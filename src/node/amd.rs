@@ -45,6 +45,12 @@ pub(super) fn discover(
             } else {
                 location.first_function()
             };
+            if !bound.is_empty() && !bound.contains(&address) {
+                return Err(FileError::bad(
+                    &path,
+                    format!("amdgpu has no device at {address}"),
+                ));
+            }
             functions
                 .entry(address)
                 .or_default()

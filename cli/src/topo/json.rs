@@ -21,6 +21,7 @@ pub(super) fn document(survey: &Survey) -> Value {
             "uuid": survey::uuid(gpu),
             "model": survey::model(gpu),
             "numa": numa(&gpu.pci),
+            "nics": survey.ports_of(index),
             "cpus": (!gpu.pci.numa.is_empty()).then(|| node.cpus_of(&gpu.pci.numa).to_string()),
         })
     });

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use gpu_affinity_core::config::NicSettings;
-use gpu_affinity_core::node::{Driver, Fabric, Gpu, Nic, Node, Vendor};
+use gpu_affinity_core::node::{Driver, Fabric, Gpu, GpuIndex, Nic, Node, Vendor};
+use gpu_affinity_core::plan::Pairing;
 
 use super::paths::Path;
 use crate::links::{Link, Links};
@@ -16,6 +17,7 @@ pub struct Survey<'a> {
     pub cards: Vec<Range<usize>>,
     links: &'a Links,
     settings: &'a NicSettings,
+    pairing: Pairing,
 }
 
 /// Cards that NVLink or xGMI connects.
@@ -50,6 +52,7 @@ impl<'a> Survey<'a> {
             cards,
             links,
             settings,
+            pairing: Pairing::new(node, settings),
         }
     }
 
@@ -82,6 +85,14 @@ impl<'a> Survey<'a> {
         let earlier =
             |other: &&Gpu| matches!(&other.driver, Driver::Amd(Some(kfd)) if kfd.node < own);
         Some(self.node.gpus.iter().filter(earlier).count())
+    }
+
+    /// The ports that a task on this GPU gets.
+    pub fn ports_of(&self, gpu: usize) -> Vec<String> {
+        let ports = self.pairing.of(&[GpuIndex(gpu)]).into_iter();
+        ports
+            .map(|port| self.node.nics[port.0].to_string())
+            .collect()
     }
 
     /// Why a port serves no job, or `active`.
@@ -167,7 +178,7 @@ impl<'a> Survey<'a> {
         }
         if self.links.nvswitch && pairs().any(|(a, b)| self.link(a, b) == Some(Link::Nv(None))) {
             notes.push(
-                "NV stands for the NVSwitches on the PCI bus; the links were not counted.".into(),
+                "NV is inferred from the presence of NVSwitches; no link was counted.".into(),
             );
         }
         notes.extend(self.links.trouble.clone());

@@ -51,7 +51,7 @@ fn gpus(survey: &Survey, page: &mut Page) {
             })
         }
     };
-    let numbers: [Column; 9] = [
+    let numbers: [Column; 10] = [
         ("GPU", &|index, _| Some(index.to_string())),
         ("PCI address", &|_, gpu| Some(gpu.to_string())),
         ("SMI", &|index, _| {
@@ -65,6 +65,9 @@ fn gpus(survey: &Survey, page: &mut Page) {
         }),
         ("Device file", &|_, gpu| gpu.device_file()),
         ("NUMA", &|_, gpu| Some(numa_list(&gpu.pci))),
+        ("NIC", &|index, _| {
+            Some(survey.ports_of(index).join(",")).filter(|ports| !ports.is_empty())
+        }),
     ];
     let names: [Column; 2] = [
         ("Model", &|_, gpu| survey::model(gpu)),

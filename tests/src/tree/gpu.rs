@@ -19,6 +19,8 @@ pub fn write(machine: &Machine, tree: &Tree) {
             (Kind::Nvidia { minor }, Some("nvidia")) => information(tree, device, *minor),
             (Kind::Amd(amd), Some("amdgpu")) => {
                 drm(&dir, Some(amd.render_minor));
+                // librocm-smi passes over a card without it.
+                tree.text(&dir, "vbios_version", "113-D65209-073");
                 // Later partitions are platform devices, with no PCI parent.
                 for minor in amd.render_minor + 1..amd.render_minor + amd.partitions {
                     drm(

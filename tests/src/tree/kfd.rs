@@ -60,7 +60,7 @@ pub fn write(machine: &Machine, tree: &Tree) {
     }
 }
 
-fn gpu(device: &Device, amd: &Amd, partition: u32, links: usize) -> [(&'static str, u64); 13] {
+fn gpu(device: &Device, amd: &Amd, partition: u32, links: usize) -> [(&'static str, u64); 17] {
     let address = device.address;
     let function = u64::from(address.function) | u64::from(partition);
     [
@@ -68,6 +68,10 @@ fn gpu(device: &Device, amd: &Amd, partition: u32, links: usize) -> [(&'static s
         ("simd_count", 416),
         ("mem_banks_count", 1),
         ("io_links_count", links as u64),
+        ("array_count", 8),
+        ("simd_arrays_per_engine", 1),
+        ("cu_per_simd_array", 14),
+        ("simd_per_cu", 4),
         ("gfx_target_version", amd.gfx.into()),
         ("vendor_id", device.vendor.into()),
         ("device_id", device.model.into()),
