@@ -30,8 +30,9 @@ pub fn read(text: &str) -> Result<Export, String> {
 }
 
 fn load(xml: &str) -> Result<Export, String> {
-    fn refused(error: impl std::fmt::Display) -> String {
-        format!("hwloc cannot read it ({error})")
+    // Its errors say only "invalid argument". The reason goes to stderr, which the trial run reads.
+    fn refused<E>(_: E) -> String {
+        "hwloc cannot read it".into()
     }
     // The CPUs that lstopo's own cgroup denied are still the machine's.
     let builder = Topology::builder()

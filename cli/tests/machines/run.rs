@@ -126,7 +126,8 @@ pub fn lstopo(tree: &Path) -> String {
 /// Writes past the test harness, which hides what a passing test prints.
 pub fn skipped(why: &str) {
     let test = std::thread::current().name().unwrap_or("").to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    let line = format!("SKIPPED {test}: {why}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Puts a file into a tree.

@@ -243,3 +243,24 @@ fn a_devices_name_stays_text() {
         );
     }
 }
+
+#[test]
+fn check_takes_a_captures_nvlinks_for_the_machines() {
+    let intel = Cpus {
+        vendor: gpu_affinity_testkit::CpuVendor::Intel,
+        ..Cpus::default()
+    };
+    let tree = Machine::new(intel)
+        .host_bridge("0000:10", Some(0), [nvidia(0), nvidia(1)])
+        .iommu("DMA")
+        .tree();
+    let exit = |count| {
+        let capture = with_nvlinks(tree.path(), |_, _| count);
+        run::command(capture.path(), "check")
+            .output()
+            .unwrap()
+            .status
+            .code()
+    };
+    assert_eq!((exit(12), exit(0)), (Some(0), Some(1)));
+}
