@@ -121,7 +121,7 @@ fn evidence(map: &Map, request: &Request, policy: &Policy, cause: &Cause) -> Str
             format!("which GPU task {task} has is not known")
         }
         Cause::Unknown(task) => format!(
-            "the firmware does not say which CPUs are next to {named}, of task {task}; an administrator can, under [devices] in the TOML"
+            "the firmware does not say which CPUs are next to {named}, of task {task}; an administrator can, under [devices] in the TOML, which `gpu-affinity import` prints for a cloud VM"
         ),
         Cause::FarBinding(task) => format!("by --cpu-bind {}", far(task)),
         Cause::Unconfined(task) => format!(

@@ -17,6 +17,7 @@ mod device;
 mod machine;
 pub mod machines;
 mod slot;
+pub mod timing;
 mod tree;
 
 pub use device::{Address, Amd, Bridge, Device, Kind, Port, Role};

@@ -1,6 +1,6 @@
 //! What every plan must keep to.
 
-use gpu_affinity_core::config::{Mode, NicSettings};
+use gpu_affinity_core::config::{Mode, NicSettings, Within};
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::env::Env;
 use gpu_affinity_core::plan::{Plan, Task};
@@ -21,6 +21,29 @@ fn check_disjoint_and_inside(case: &Case, plan: &Plan) {
         assert!(!task.gpus.is_empty() && task.gpus.iter().all(|gpu| case.gpus().contains(gpu)));
         assert_eq!(task.local, case.is_local(&task.gpus, &task.cpus));
     }
+}
+
+#[test]
+fn cpu_sets_go_past_1024() {
+    let case = Case {
+        sockets: 20,
+        numa_per_socket: 4,
+        cores_per_numa: 16,
+        threads: 2,
+        cores_per_l3: 4,
+        gpu_homes: (0..80).collect(),
+        gpu_bits: u64::MAX,
+        core_bits: u64::MAX,
+        missing_thread_bits: 0,
+        tasks: 640,
+        bound: None,
+        need: Some(4),
+        within: Within::Numa,
+    };
+    let plan = case.plan(&case.request(), Mode::Strict).unwrap();
+    check_disjoint_and_inside(&case, &plan);
+    assert_eq!(case.local_tasks(&plan), 640);
+    assert_eq!(plan.tasks[639].cpus.to_string(), "1278-1279,2558-2559");
 }
 
 proptest! {

@@ -1,0 +1,220 @@
+//! Nothing drains a node, hangs a launch or harms another job. The harness fails any case that
+//! leaves a node out of service.
+
+use std::process::Command;
+use std::time::Duration;
+
+use gpu_affinity_lab::{Case, Guest, PLUGIN, Release, cases, disjoint};
+
+use crate::judge::{HOLD, WHOLE, all_placed, labelled, says_once, untouched};
+
+type Check = fn(&Guest, &str);
+
+pub fn cases() -> Vec<Case> {
+    let checks: [(&str, Check); 6] = [
+        ("a_forged_option", a_forged_option),
+        ("a_junk_argument", a_junk_argument),
+        ("a_bad_toml", a_bad_toml),
+        ("an_unreadable_sysfs_file", an_unreadable_sysfs_file),
+        ("a_sibling_that_dies", a_sibling_that_dies),
+        ("a_job_that_locks_its_cgroups", a_job_that_locks_its_cgroups),
+    ];
+    let case = |(name, check): (&str, Check), control: &'static str| {
+        Case::new(format!("{name}, {control}"), move |guest| {
+            guest.configure(|site| site.plugstack(&format!("{control} {PLUGIN}")));
+            check(guest, control);
+        })
+    };
+    let mut all: Vec<Case> = checks
+        .into_iter()
+        .flat_map(|check| ["required", "optional"].map(|control| case(check, control)))
+        .collect();
+    all.extend(cases![only_what_is_needed_is_read]);
+    all
+}
+
+/// Both the script and a step of a job with no SPEC run, as Slurm made them, and hear nothing.
+fn runs_untouched_in_silence(guest: &Guest) {
+    let job = guest.sbatch(WHOLE, "probe script; srun -c2 probe").ok();
+    untouched(&job, "script", 1);
+    untouched(&job, "", 4);
+    assert_eq!(job.stderr, "", "{job}");
+}
+
+fn typed_strict_fails_saying(guest: &Guest, why: &str) {
+    let job = guest.sbatch(&format!("{WHOLE} --gpu-affinity=strict"), "probe");
+    assert_eq!((job.status, job.stdout.as_str()), (78, ""), "{job}");
+    says_once(&job, why);
+}
+
+/// The client has no plugin, as with the REST API, so nothing checks the value before the node.
+fn a_forged_option(guest: &Guest, control: &str) {
+    guest.put(
+        "/tmp/bare/slurm.conf",
+        "Include /etc/slurm/slurm.conf\nPlugStackConfig=/dev/null\n",
+        0o644,
+    );
+    let (value, why) = match control {
+        "required" => (
+            r"$(head -c 100000 /dev/zero | tr '\0' x)",
+            "is longer than 1024 bytes",
+        ),
+        _ => (r"$'%n%s\xff\nstrict'", "unknown word"),
+    };
+    let name = "_SLURM_SPANK_OPTION_gpu_affinity_gpu_affinity";
+    let job = guest.user(&format!(
+        "export SLURM_CONF=/tmp/bare/slurm.conf {name}={value} GPU_AFFINITY_SET='==;;=%;CUDA_VISIBLE_DEVICES=0,1,2,3'
+        lab-batch {WHOLE} --wrap 'srun -c2 probe'"
+    ));
+    // The site's default applies, or a forged value would be a way round `enforce`.
+    all_placed(guest, &job.clone().ok(), "", 4);
+    assert!(job.stderr.contains(why) && job.stderr.len() < 2000, "{job}");
+}
+
+fn a_junk_argument(guest: &Guest, control: &str) {
+    guest.configure(|site| site.plugstack(&format!("{control} {PLUGIN} default=strict junk=%n")));
+    let job = guest
+        .sbatch(WHOLE, "srun -c4 --gpu-affinity=strict probe")
+        .ok();
+    untouched(&job, "", 4);
+    says_once(
+        &job,
+        "disabled by a bad plugstack.conf argument \"junk=%n\"",
+    );
+}
+
+fn a_bad_toml(guest: &Guest, control: &str) {
+    guest.configure(|site| {
+        site.plugstack(&format!(
+            "{control} {PLUGIN} default=strict config=/etc/bad.toml"
+        ))
+    });
+    let broken = (
+        "[nic]\nalow = []\n",
+        0o644,
+        "/etc/bad.toml: line 2: unknown field `alow`",
+    );
+    let open = ("", 0o666, "/etc/bad.toml: others can write it");
+    let [first, second] = if control == "required" {
+        [broken, open]
+    } else {
+        [open, broken]
+    };
+    guest.put("/etc/bad.toml", first.0, first.1);
+    runs_untouched_in_silence(guest);
+    guest.put("/etc/bad.toml", second.0, second.1);
+    typed_strict_fails_saying(guest, second.2);
+}
+
+/// Undoes a change to the guest, however the case ends.
+struct Undo<'a>(&'a Guest, &'a str);
+
+impl Drop for Undo<'_> {
+    fn drop(&mut self) {
+        self.0.root(self.1);
+    }
+}
+
+fn an_unreadable_sysfs_file(guest: &Guest, control: &str) {
+    // Reading `/proc/1/mem` from its start fails with EIO, even for root.
+    guest
+        .root("mount --bind /proc/1/mem /sys/devices/system/node/node3/distance")
+        .ok();
+    let _undo = Undo(guest, "umount /sys/devices/system/node/node3/distance");
+    match control {
+        "required" => runs_untouched_in_silence(guest),
+        _ => typed_strict_fails_saying(
+            guest,
+            "/sys/devices/system/node/node3/distance: Input/output error",
+        ),
+    }
+}
+
+fn a_sibling_that_dies(guest: &Guest, control: &str) {
+    let version = if guest.release == Release::V24_11 {
+        "0x180b00"
+    } else {
+        "0x160500"
+    };
+    let mut cc = Command::new("cc");
+    cc.args([
+        "-shared",
+        "-fPIC",
+        &format!("-DSLURM_VERSION={version}"),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/guest/dies.c"),
+    ]);
+    assert!(
+        cc.arg("-o")
+            .arg(guest.share().join("dies.so"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    guest.root("cp /lab/dies.so /run/dies.so").ok();
+    guest.configure(|site| site.plugstack(&format!("optional /run/dies.so\n{control} {PLUGIN}")));
+    let mode = if control == "required" {
+        "auto"
+    } else {
+        "strict"
+    };
+    let job = guest.user(&format!(
+        "srun {WHOLE} -c2 --gpus-per-task=1 --gpu-affinity={mode} probe"
+    ));
+    assert!(job.elapsed < Duration::from_secs(90), "{job}");
+    if mode == "auto" {
+        assert!(disjoint(&untouched(&job, "", 3)), "{job}");
+        says_once(&job, "a task did not report its GPUs in time");
+    } else {
+        labelled(&job, "", 0);
+        says_once(&job, "strict placement is impossible");
+    }
+}
+
+fn a_job_that_locks_its_cgroups(guest: &Guest, _: &str) {
+    let script = r#"job=/sys/fs/cgroup$(sed 's/^0:://; s,/step_.*,,' /proc/self/cgroup)
+        for path in $job/cpuset.cpus $job/step_batch /run/gpu-affinity.lock; do exec {fd}<$path && flock -x $fd && echo "locked $path"; done
+        srun -c2 probe"#;
+    let job = guest.sbatch(WHOLE, &format!("{HOLD}{script}")).ok();
+    assert!(
+        job.stdout.matches("locked /sys").count() == 2 && !job.stdout.contains("locked /run"),
+        "{job}"
+    );
+    all_placed(guest, &job, "", 4);
+}
+
+/// Counts slurmd's and its children's system calls, for a step with GPUs and one without.
+fn only_what_is_needed_is_read(guest: &Guest) {
+    let trace = |options: &str| {
+        let script = format!(
+            "strace -qq -f -s 300 -e trace=open,openat -o /tmp/trace -p $(cat /run/slurm/n1.pid) & tracer=$!
+            until grep -q 'TracerPid:.[1-9]' /proc/$(cat /run/slurm/n1.pid)/status; do sleep 0.1; done
+            srun -n4 -c2 --exclusive {options} true; kill $tracer; wait; grep -oE '\"/(sys|proc/driver|dev)/[^\"]*' /tmp/trace"
+        );
+        guest.root(&script).stdout
+    };
+    let count = |trace: &str, part: &str| trace.lines().filter(|path| path.contains(part)).count();
+    let with = trace("--gpus-per-task=1");
+    assert_eq!(
+        count(&with, "/proc/driver/nvidia/gpus/0000:"),
+        4,
+        "each GPU is read once for all four tasks"
+    );
+    assert_eq!(
+        count(&with, "/dev/nvidia") + count(&with, "/config"),
+        0,
+        "{with}"
+    );
+    let without = trace("--gres=none");
+    assert!(count(&without, "/sys/fs/cgroup") > 0, "nothing was traced");
+    assert_eq!(
+        [
+            "/proc/driver",
+            "/sys/bus/pci",
+            "/sys/class/infiniband",
+            "/distance"
+        ]
+        .map(|part| count(&without, part)),
+        [0; 4],
+        "{without}"
+    );
+}

@@ -1,0 +1,179 @@
+//! Other nodes and other configurations of Slurm.
+
+use std::time::Duration;
+
+use gpu_affinity_lab::{Case, Guest, Site, User, cases, count_local, disjoint};
+use gpu_affinity_testkit::machines;
+
+use crate::judge::{HOLD, WHOLE, all_placed, cpus, crowd, labelled, says_once};
+use crate::{launchers, main_job, shapes};
+
+pub fn cases() -> Vec<Case> {
+    let mut all = cases![
+        amd_gpus_out_of_kfd_order,
+        without_constrain_devices,
+        without_constrain_cores,
+        without_task_affinity,
+        with_nothing_to_confine_a_step,
+        two_nodes_get_their_own_plans,
+        one_nodes_refusal_ends_both,
+        open_mpi_on_two_nodes,
+    ];
+    all.extend([shapes::heterogeneous(), shapes::on_reserved_cores()]);
+    all
+}
+
+fn amd_gpus_out_of_kfd_order(guest: &Guest) {
+    guest.configure(|site| site.machine(machines::lab_sparse_amd()));
+    main_job::strict_places_four_of_four(guest);
+    main_job::a_job_with_the_two_high_gpus_and_their_cores(guest);
+    let job = guest
+        .sbatch(WHOLE, "probe script; srun -c2 --gpu-affinity=amd=hip probe")
+        .ok();
+    let task = &all_placed(guest, &job, "", 4)[0];
+    assert_eq!(
+        (
+            task.var("ROCR_VISIBLE_DEVICES"),
+            task.var("HIP_VISIBLE_DEVICES")
+        ),
+        (None, Some("2,3,0,1")),
+        "{job}"
+    );
+    let script = &labelled(&job, "script", 1)[0];
+    assert_eq!(
+        (
+            script.var("ROCR_VISIBLE_DEVICES"),
+            script.var("CUDA_VISIBLE_DEVICES")
+        ),
+        (Some("2,3,0,1"), None),
+        "{job}"
+    );
+}
+
+/// Slurm's bare index is then read as CUDA reads it: among all the GPUs, in PCI order.
+fn without_constrain_devices(guest: &Guest) {
+    guest.configure(|site| site.cgroup("ConstrainDevices=no"));
+    let job = guest.sbatch(WHOLE, "srun -c2 --gpus-per-task=1 probe; srun -n2 -c8 --gpus=2 --gpu-affinity=visible=own probe two").ok();
+    assert!(
+        all_placed(guest, &job, "", 4)
+            .iter()
+            .all(|task| task.devices.len() == 4),
+        "{job}"
+    );
+    for task in labelled(&job, "two", 2) {
+        let slurms = task
+            .var("SLURM_STEP_GPUS")
+            .unwrap()
+            .split(',')
+            .nth(task.local_rank());
+        assert_eq!(task.var("CUDA_VISIBLE_DEVICES"), slurms, "{job}");
+    }
+}
+
+/// The tasks move within the masks that task/affinity gave them, and never trade.
+fn without_constrain_cores(guest: &Guest) {
+    guest.configure(|site| site.cgroup("ConstrainCores=no"));
+    let job = guest
+        .sbatch(
+            WHOLE,
+            "srun -c2 --gpu-affinity=off probe off; srun -c2 probe part; srun -n8 -c2 probe whole",
+        )
+        .ok();
+    let pool = |label| {
+        labelled(&job, label, 4)
+            .into_iter()
+            .flat_map(|task| task.cpus)
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(pool("part"), pool("off"), "{job}");
+    let whole = labelled(&job, "whole", 8);
+    assert!(
+        disjoint(&whole) && count_local(&whole, &guest.machine()) == 4,
+        "{job}"
+    );
+}
+
+fn without_task_affinity(guest: &Guest) {
+    guest.configure(|site| site.slurm("TaskPlugin=task/cgroup"));
+    all_placed(
+        guest,
+        &guest
+            .user(&format!("srun {WHOLE} -c2 --gpu-affinity=strict probe"))
+            .ok(),
+        "",
+        4,
+    );
+}
+
+fn with_nothing_to_confine_a_step(guest: &Guest) {
+    guest.configure(|site| {
+        site.slurm("TaskPlugin=task/cgroup")
+            .cgroup("ConstrainCores=no")
+    });
+    let job = guest.sbatch(
+        "-n2 --gpus=2",
+        "srun probe; srun --gpu-affinity=strict probe strict",
+    );
+    assert!(
+        labelled(&job, "", 2)
+            .iter()
+            .all(|task| cpus(task) == "0-15" && task.memory == "default"),
+        "{job}"
+    );
+    labelled(&job, "strict", 0);
+    says_once(&job, "nothing confines the step");
+}
+
+fn two_nodes_get_their_own_plans(guest: &Guest) {
+    guest.configure(Site::two_nodes);
+    let script = "srun -w n1 -n1 -c4 -m block:block bash -c 'hold first' & await first.up
+        srun -N2 --ntasks-per-node=2 -c2 -m block:block --gpus-per-node=2 --gpu-affinity=strict probe; touch other.end first.end; wait";
+    let job = guest.user(&format!("{HOLD}{}{script}", crowd("n2"))).ok();
+    let placed: Vec<String> = all_placed(guest, &job, "", 4)
+        .iter()
+        .map(|task| format!("{}:{}", task.host, cpus(task)))
+        .collect();
+    assert_eq!(
+        placed,
+        ["n1:4-5", "n1:6-7", "n2:12-13", "n2:14-15"],
+        "{job}"
+    );
+}
+
+fn one_nodes_refusal_ends_both(guest: &Guest) {
+    guest.configure(Site::two_nodes);
+    // n2's part can be placed and sleeps; n1's gets CPUs 0-3, which are next to no GPU.
+    let script = "srun -N2 --ntasks-per-node=2 -c2 -m block:block --gpus-per-node=2 --gpu-affinity=strict sleep 600 2>&1 |
+            while read -r line; do echo \"$line\" >&2; [[ $line != *impossible* ]] || date +%s%3N; done
+        echo ${PIPESTATUS[0]}; date +%s%3N; : >other.end; wait; ! pgrep -xf '.*sleep 600'";
+    let job = guest
+        .run(
+            User::Alice,
+            &format!("{HOLD}{}{script}", crowd("n2")),
+            Duration::from_secs(120),
+        )
+        .ok();
+    says_once(&job, "n1: strict placement is impossible");
+    let numbers: Vec<u64> = job
+        .text()
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    let [refused, status, ended] = numbers[..] else {
+        panic!("{job}")
+    };
+    assert!(status != 0 && ended - refused < 10_000, "{job}");
+    eprintln!("both nodes ended {} ms after the refusal", ended - refused);
+}
+
+/// On n2 the ranks are children of a daemon that mpirun starts with srun.
+fn open_mpi_on_two_nodes(guest: &Guest) {
+    guest.configure(Site::two_nodes);
+    let options = "-N2 --exclusive --ntasks-per-node=4 --gpus-per-node=4 --gpu-affinity=strict";
+    all_placed(
+        guest,
+        &guest.sbatch(options, &launchers::mpirun(8)).ok(),
+        "",
+        8,
+    );
+}

@@ -1,0 +1,158 @@
+//! The words of the SPEC, and what the user asks of Slurm itself.
+
+use gpu_affinity_lab::{Case, Guest, cases, count_local, disjoint};
+
+use crate::judge::{WHOLE, all_placed, cpus, labelled, last_log_line, says_once, untouched};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        each_word_has_its_effect,
+        the_users_own_binding_and_variables_stand,
+        report_logs_the_gain_and_changes_nothing
+    ]
+}
+
+fn each_word_has_its_effect(guest: &Guest) {
+    let job = guest.sbatch(
+        WHOLE,
+        "srun -c2 --gpu-affinity=Strict,visible=own,mem=bind,nic=off probe own
+        srun -c2 --gpu-affinity=visible=keep,mem=off,trade=no probe keep
+        srun -c2 --gpus-per-task=1 --gpu-affinity=verbose bash -c 'gpu-affinity show --json >show.$SLURM_LOCALID'; cat show.3",
+    );
+    let (job, machine) = (job.ok(), guest.machine());
+    for (rank, task) in labelled(&job, "own", 4).iter().enumerate() {
+        assert!(
+            task.visible_gpus(&machine) == [rank]
+                && task.devices.len() == 4
+                && task.is_local(&machine),
+            "{job}"
+        );
+        assert_eq!(
+            (task.memory.as_str(), task.var("UCX_NET_DEVICES")),
+            (["bind:3", "bind:1"][rank / 2], None),
+            "{job}"
+        );
+    }
+    let kept = labelled(&job, "keep", 4);
+    assert_eq!(count_local(&kept, &machine), 0, "{job}");
+    assert!(
+        kept.iter()
+            .all(|task| task.memory == "default" && task.var("CUDA_DEVICE_ORDER").is_none()),
+        "{job}"
+    );
+
+    says_once(
+        &job,
+        "n1: 4 of 4 tasks local, on cores traded inside the job",
+    );
+    says_once(
+        &job,
+        "0000:13:00.0  0       12-13  preferred:3  mlx5_0:1  numa\n",
+    );
+    says_once(&job, "--gpu-bind=none");
+    // `show` reads the kernel, and agrees with the table.
+    let shown: serde_json::Value = serde_json::from_str(&job.text()).unwrap();
+    let field = |name: &str| {
+        shown["tasks"][0]
+            .pointer(name)
+            .and_then(|value| value.as_str())
+            .unwrap()
+            .to_owned()
+    };
+    let row: Vec<&str> = job
+        .stderr
+        .lines()
+        .find(|line| line.starts_with("gpu-affinity: 3 "))
+        .unwrap()
+        .split_whitespace()
+        .collect();
+    assert_eq!(
+        [row[2], row[4], row[6], row[7]],
+        ["/gpus/0", "/cpus", "/nics/0", "/locality"].map(field),
+        "{job}"
+    );
+}
+
+fn the_users_own_binding_and_variables_stand(guest: &Guest) {
+    let job = guest.sbatch(
+        WHOLE,
+        "srun -c4 --cpu-bind=map_cpu:0,1,2,3 --gpu-affinity=auto probe map
+        srun -c4 --cpu-bind=map_cpu:13,12,5,4 --gpu-affinity=strict probe near
+        srun -c4 --cpu-bind=map_cpu:13,12,5,0 --gpu-affinity=strict probe far; echo far=$?
+        srun -c2 --cpu-bind=cores --gpu-affinity=auto probe cores
+        OMP_PLACES=cores UCX_NET_DEVICES=mine srun -c2 --cpu-bind=cores --gpu-affinity=strict probe replaced
+        srun -c4 --mem-bind=map_mem:2 --gpu-affinity=auto probe memory",
+    );
+    let (job, machine) = (job.ok(), guest.machine());
+    let lists = |label| {
+        labelled(&job, label, 4)
+            .iter()
+            .map(cpus)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(lists("map"), ["0", "1", "2", "3"], "{job}");
+    assert_eq!(lists("near"), ["13", "12", "5", "4"], "{job}");
+    labelled(&job, "far", 0);
+    assert!(job.stdout.contains("far=78"), "{job}");
+    says_once(
+        &job,
+        "by --cpu-bind task 3 is on CPUs 0, but the CPUs next to GPU 3 (0000:43:00.0) are 4-7",
+    );
+    assert_eq!(
+        count_local(&labelled(&job, "cores", 4), &machine),
+        0,
+        "{job}"
+    );
+    let replaced = labelled(&job, "replaced", 4);
+    assert!(
+        disjoint(&replaced) && count_local(&replaced, &machine) == 4,
+        "{job}"
+    );
+    assert_eq!(
+        (
+            replaced[0].var("OMP_PLACES"),
+            replaced[0].var("UCX_NET_DEVICES")
+        ),
+        (Some("cores"), Some("mine")),
+        "{job}"
+    );
+    assert!(
+        labelled(&job, "memory", 4)
+            .iter()
+            .all(|task| task.memory == "bind:2"),
+        "{job}"
+    );
+}
+
+fn report_logs_the_gain_and_changes_nothing(guest: &Guest) {
+    guest.configure(|site| {
+        site.plugin("default=report")
+            .toml("[partitions]\nother = \"strict\"\n")
+    });
+    let job = guest.user(&format!("srun {WHOLE} -c2 probe")).ok();
+    assert_eq!(
+        (
+            count_local(&untouched(&job, "", 4), &guest.machine()),
+            job.stderr.as_str()
+        ),
+        (0, ""),
+        "{job}"
+    );
+    assert_eq!(
+        last_log_line(guest),
+        "step=0 mode=report result=placed tasks=4 local_before=0 local_after=4 traded=yes"
+    );
+
+    guest.configure(|site| site.plugin("default=report config=/etc/site.toml"));
+    guest.put(
+        "/etc/site.toml",
+        "[partitions]\nlab = \"auto\"\n[nic.env]\nRANKS = \"{rank_map}\"\n",
+        0o644,
+    );
+    let job = guest.user(&format!("srun {WHOLE} -c2 probe")).ok();
+    assert_eq!(
+        all_placed(guest, &job, "", 4)[0].var("RANKS"),
+        Some("0:0;1:1;2:2;3:3"),
+        "{job}"
+    );
+}
