@@ -3,6 +3,7 @@
 //! On the sparse node, GPUs 0-1 are next to CPUs 12-15 (NUMA node 3) and GPUs 2-3 next to 4-7 (node 1).
 
 mod batch;
+mod discovery;
 mod harm;
 mod judge;
 mod launchers;
@@ -17,7 +18,8 @@ use gpu_affinity_lab::{Boot, Case, cases};
 /// Cases that restart Slurm come last, and those with the same site stand together.
 #[test]
 fn on_cgroup_v2() {
-    let groups: [Vec<Case>; 8] = [
+    let groups: [Vec<Case>; 9] = [
+        discovery::cases(),
         main_job::cases(),
         words::cases(),
         batch::cases(),
