@@ -12,7 +12,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(TARGET)/dist
 SLURM_VERSION ?= $(shell srun --version 2>/dev/null | grep -oE '[0-9]{2}\.[0-9]{2}' | head -n1)
 
-.PHONY: build demo test quick lint bench install uninstall deb rpm check-aarch64 clean
+.PHONY: build demo test quick test-long lint bench install uninstall deb rpm check-aarch64 clean
 .NOTPARALLEL:
 
 build:
@@ -31,6 +31,11 @@ test:
 quick:
 	scripts/setup build test
 	cargo test --locked --workspace --exclude gpu-affinity-lab
+
+# The property tests again, at length.
+test-long:
+	scripts/setup build test
+	PROPTEST_CASES=100000 cargo test --locked --release --workspace --exclude gpu-affinity-lab
 
 lint:
 	scripts/setup build lint

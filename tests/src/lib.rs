@@ -14,6 +14,7 @@
 
 pub mod cpulist;
 mod device;
+pub mod docs;
 mod machine;
 pub mod machines;
 mod slot;

@@ -64,7 +64,7 @@ fn build(release: Release) -> PathBuf {
     built.push(if profile == "dev" { "debug" } else { &profile });
     let kept = target.join("lab").join(release.to_string());
     fs::create_dir_all(&kept).expect("a writable target directory");
-    for file in FILES.iter().filter(|file| built.join(file).exists()) {
+    for file in FILES {
         fs::copy(built.join(file), kept.join(file)).unwrap_or_else(|e| panic!("{file}: {e}"));
     }
     kept

@@ -161,7 +161,7 @@ fn stage(release: Release, boot: &Boot, dir: &Path) {
             ),
         ]);
     }
-    for (from, to) in files.into_iter().filter(|(from, _)| from.exists()) {
+    for (from, to) in files {
         let to = dir.join(to);
         fs::create_dir_all(to.parent().unwrap_or(dir))
             .and_then(|()| fs::copy(&from, to))

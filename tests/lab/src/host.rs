@@ -5,13 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The root of the source tree.
-pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .ancestors()
-        .nth(2)
-        .expect("tests/lab is two levels down")
-}
+pub use gpu_affinity_testkit::docs::workspace;
 
 /// Prints a line at once, past the test harness's capture.
 pub fn say(line: impl AsRef<str>) {

@@ -1,0 +1,20 @@
+//! What the docs and packages promise an admin, under real Slurm.
+
+mod doctor;
+mod guide;
+mod packages;
+mod samples;
+
+use gpu_affinity_lab::{Boot, cases};
+
+#[test]
+fn the_manual_is_true() {
+    let cases = cases![
+        samples::the_comparison_table_is_what_slurm_does,
+        samples::transcripts_and_the_demo_are_true,
+        doctor::finds_faults_planted_in_a_real_installation,
+        doctor::its_lines_make_a_shared_configless_node_local,
+        guide::followed_word_for_word,
+    ];
+    gpu_affinity_lab::run(&Boot::default(), &cases);
+}
