@@ -15,7 +15,7 @@ use crate::nvlink;
 
 /// Reads all the evidence that files hold. Only a [`Host`](crate::Host) can read a live kernel's log.
 pub fn evidence(files: &dyn Files) -> Result<Evidence, FileError> {
-    let node = Node::discover(files)?;
+    let node = Node::discover_devices(files)?;
     let mut evidence = Evidence {
         platform: platform(files),
         gpus: cards(files, &node),

@@ -106,7 +106,8 @@ fn fault_records(log: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let deadline = Instant::now() + Duration::from_secs(1);
     let mut log = BufReader::with_capacity(RECORD_BYTES, log);
     let (mut kept, mut line) = (Vec::new(), Vec::new());
-    while Instant::now() < deadline {
+    // The clock is asked only before a read from the device.
+    while !log.buffer().is_empty() || Instant::now() < deadline {
         line.clear();
         match (&mut log)
             .take(RECORD_BYTES as u64)

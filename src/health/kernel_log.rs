@@ -76,11 +76,13 @@ impl KernelLog {
     }
 }
 
-/// A record's text if the kernel wrote it. What a process writes has a facility above 0, which
-/// makes the priority 8 or more.
+/// A record's text if the kernel wrote it as a warning or worse. What a process writes has a
+/// facility above 0, which makes the priority 8 or more.
 fn kernel_message(record: &str) -> Option<&str> {
-    let (prefix, message) = record.split_once(';')?;
-    matches!(prefix.as_bytes(), [b'0'..=b'7', b',', ..]).then_some(message)
+    let [b'0'..=b'4', b',', ..] = record.as_bytes() else {
+        return None;
+    };
+    Some(record.split_once(';')?.1)
 }
 
 fn is_stall(message: &str) -> bool {

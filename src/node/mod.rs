@@ -6,6 +6,7 @@
 
 mod amd;
 mod cpu;
+mod devices;
 pub(crate) mod files;
 mod gpu;
 mod intel;
