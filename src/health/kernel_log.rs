@@ -82,7 +82,7 @@ fn kernel_message(record: &str) -> Option<&str> {
     let [b'0'..=b'4', b',', ..] = record.as_bytes() else {
         return None;
     };
-    Some(record.split_once(';')?.1)
+    Some(record.split_once(';')?.1.trim_end())
 }
 
 fn is_stall(message: &str) -> bool {

@@ -112,10 +112,6 @@ pub fn run(command: &mut Command) -> Ran {
 /// Says so past the harness, which hides what a passing test prints.
 pub fn skip(why: &str) {
     let test = std::thread::current();
-    writeln!(
-        io::stderr(),
-        "SKIPPED {}: {why}",
-        test.name().unwrap_or("a test")
-    )
-    .unwrap();
+    let line = format!("SKIPPED {}: {why}\n", test.name().unwrap_or("a test"));
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }

@@ -41,6 +41,16 @@ fn every_form_of_fault_names_its_gpu() {
     }
 }
 
+/// Found by fuzzing.
+#[test]
+fn a_record_that_ends_with_the_address_still_counts() {
+    let cut = record(
+        "AMD-Vi: Event logged [IO_PAGE_FAULT device={short}",
+        "0000:02:00.0",
+    );
+    assert_eq!(logged(&cut).summary(), "warn iommu-faults");
+}
+
 #[test]
 fn other_devices_faults_and_other_messages_do_not_count() {
     let others = FORMS.map(|form| record(form, "0000:00:01.0"));
