@@ -2,6 +2,8 @@
 //! `PROPTEST_CASES` lengthens it, and `PROPTEST_RNG_SEED` changes the seed.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io::Write;
 
 use gpu_affinity_core::health::{Acs, KernelLog, Requester};
 use gpu_affinity_core::node::{Files, PciAddress};
@@ -9,6 +11,7 @@ use gpu_affinity_prolog::Host;
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use tempfile::TempDir;
 
 use crate::acs::{config, header};
 use crate::faults::{FORMS, record};
@@ -56,11 +59,22 @@ fn mangled() -> impl Strategy<Value = String> {
 
 /// A file's bytes as [`Host`] hands them on.
 fn through_host(path: &str, bytes: &[u8]) -> Vec<u8> {
-    let root = tempfile::tempdir().unwrap();
-    let file = root.path().join(path);
-    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
-    std::fs::write(file, bytes).unwrap();
-    Host(root.path().into()).read(path, 1 << 20).unwrap()
+    // One file for all cases, never emptied: making or emptying it takes longer than a case does.
+    thread_local!(static ROOT: TempDir = tempfile::tempdir().unwrap());
+    ROOT.with(|root| {
+        let name = root.path().join(path);
+        fs::create_dir_all(name.parent().unwrap()).unwrap();
+        let mut options = fs::File::options();
+        let mut file = options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(name)
+            .unwrap();
+        file.write_all(bytes).unwrap();
+        file.set_len(bytes.len() as u64).unwrap();
+        Host(root.path().into()).read(path, 1 << 20).unwrap()
+    })
 }
 
 proptest! {
