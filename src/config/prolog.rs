@@ -48,6 +48,20 @@ mod tests {
     }
 
     #[test]
+    fn every_check_is_set_by_the_name_that_it_prints_and_the_manual_gives() {
+        let set = |name: &str| Site::parse(&format!("prolog.levels.{name} = 'off'"));
+        let error = set("x").unwrap_err();
+        let names: Vec<&str> = error.split('`').skip(3).step_by(2).collect();
+        assert!(names.contains(&"iommu-peers"), "{error}");
+        for name in names {
+            let (check, _) = set(name).unwrap().prolog.levels.pop_first().unwrap();
+            assert_eq!(check.to_string(), name);
+            let manual = include_str!("../../docs/prolog.md");
+            assert!(manual.contains(&format!("| `{name}` |")), "{name}");
+        }
+    }
+
+    #[test]
     fn a_misspelt_word_names_its_line_and_the_valid_words() {
         for (text, valid) in [
             ("[prolog]\naction = \"repotr\"\n", "report"),
