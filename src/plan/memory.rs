@@ -50,12 +50,24 @@ impl fmt::Display for Memory {
     }
 }
 
-pub(super) fn for_cpus(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
+/// The policy that `mem=` asks for. One on every node would change nothing, and is not set.
+pub(super) fn for_word(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
     let policy = match mem {
         Mem::Preferred => MemoryPolicy::Preferred,
         Mem::Bind => MemoryPolicy::Bind,
         Mem::Off => return Memory::default(),
     };
+    let memory = next_to(node, cpus, policy);
+    let with_memory = node.numa.iter().filter(|numa| numa.has_memory).count();
+    if memory.nodes.len() < with_memory {
+        memory
+    } else {
+        Memory::default()
+    }
+}
+
+/// A policy on the NUMA nodes of these CPUs.
+pub(super) fn next_to(node: &Node, cpus: &CpuSet, policy: MemoryPolicy) -> Memory {
     let with_memory = || {
         node.numa
             .iter()
@@ -81,7 +93,7 @@ pub(super) fn for_cpus(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
     }
     nodes.sort_unstable();
     nodes.dedup();
-    if nodes.is_empty() || nodes.len() == with_memory().count() {
+    if nodes.is_empty() {
         return Memory::default();
     }
     Memory { policy, nodes }

@@ -26,10 +26,10 @@ pub use note::Note;
 pub use reach::{Locality, Map};
 pub use refusal::{Cause, Refusal};
 pub use remedy::Remedy;
-pub use request::{CpuBind, Need, Offer, Pool, Request, Role, Task, deal};
+pub use request::{CpuBind, MemBind, Need, Offer, Pool, Request, Role, Task, deal};
 pub use swap::Swap;
 
-use crate::config::{Mem, Mode, NicSettings, Policy};
+use crate::config::{Mode, NicSettings, Policy};
 use crate::cpuset::CpuSet;
 use crate::node::{GpuIndex, Node};
 use cpus::Budget;
@@ -95,11 +95,18 @@ pub fn plan(
             .map_or(&task.cpus, |chosen| &chosen[rank])
             .clone();
         let locality = map.locality(&task.gpus, &cpus);
-        let sets_memory =
-            placed && !request.mem_bind && (choice.cpus.is_some() || locality != Locality::Unknown);
+        let memory = match request.mem_bind {
+            MemBind::Unset
+                if placed && (choice.cpus.is_some() || locality != Locality::Unknown) =>
+            {
+                memory::for_word(node, &cpus, policy.mem)
+            }
+            MemBind::Local(kind) if choice.cpus.is_some() => memory::next_to(node, &cpus, kind),
+            _ => Memory::default(),
+        };
         Placement {
             gpus: task.gpus.clone(),
-            memory: memory::for_cpus(node, &cpus, if sets_memory { policy.mem } else { Mem::Off }),
+            memory,
             cpus,
             locality,
             local: locality.is_within(policy.within),
@@ -143,7 +150,7 @@ fn trade_on(map: &Map, request: &Request, policy: &Policy) -> Option<Swap> {
     let barred = policy.mode == Mode::Off
         || is_launcher(request)
         || binding_stands(request, policy)
-        || request.mem_bind;
+        || request.mem_bind != MemBind::Unset;
     trade::best(
         map,
         request,

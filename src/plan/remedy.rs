@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::reach::Map;
 use super::refusal::Cause;
-use super::request::{CpuBind, Need, Offer, Pool, Request};
+use super::request::{CpuBind, MemBind, Need, Offer, Pool, Request};
 use super::{choose_cpus, cpus, trade_on};
 use crate::config::{Mode, Policy, Within};
 use crate::cpuset::CpuSet;
@@ -152,7 +152,7 @@ fn fewer_cpus(map: &Map, request: &Request, policy: &Policy, need: usize) -> Opt
         _ => request
             .offer
             .as_ref()
-            .filter(|_| policy.trade && !request.mem_bind)
+            .filter(|_| policy.trade && request.mem_bind == MemBind::Unset)
             .map(|offer| (&offer.job, Some(offer)))?,
     };
     let with_exclusive = offer.is_some_and(|offer| !offer.job_is_fixed);

@@ -1,5 +1,6 @@
 //! What the planner is asked: the tasks of one step on one node, and what they hold.
 
+use super::MemoryPolicy;
 use crate::cpuset::CpuSet;
 use crate::node::GpuIndex;
 
@@ -36,6 +37,19 @@ pub enum CpuBind {
     Automatic,
     /// A map or mask, which names the CPUs.
     Explicit,
+}
+
+/// The `--mem-bind` that the user gave.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum MemBind {
+    /// None was given.
+    #[default]
+    Unset,
+    /// `local`, with this kind of policy. Slurm has applied it to the CPUs that the task had, so it
+    /// follows a task that moves.
+    Local(MemoryPolicy),
+    /// Any other, which stays as it is.
+    Fixed,
 }
 
 /// How many CPUs the user asked for, for each task.
@@ -110,8 +124,8 @@ pub struct Request {
     pub role: Role,
     /// The user's `--cpu-bind`.
     pub cpu_bind: CpuBind,
-    /// Whether the user gave `--mem-bind`.
-    pub mem_bind: bool,
+    /// The user's `--mem-bind`.
+    pub mem_bind: MemBind,
     /// What the step could trade for, if it may trade.
     pub offer: Option<Offer>,
 }

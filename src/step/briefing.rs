@@ -12,7 +12,7 @@ pub struct Briefing {
     pub held: Vec<CpuSet>,
     /// The step's cpuset, likewise, if Slurm set one.
     pub cpuset: Option<CpuSet>,
-    /// What the step could trade for, if it is allowed to and has not.
+    /// What the step could trade for, if it is allowed to.
     pub offer: Option<Offer>,
     /// Whether the step's cpuset was rewritten.
     pub moved: bool,

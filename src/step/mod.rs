@@ -19,7 +19,7 @@ use crate::config::{Policy, Visible};
 use crate::cpuset::CpuSet;
 use crate::env::{self, Changes, Env};
 use crate::node::{GpuIndex, Node};
-use crate::plan::{CpuBind, Need, Offer, Pool, Request, Role, Task};
+use crate::plan::{CpuBind, MemBind, Need, Offer, Pool, Request, Role, Task};
 use wishes::count;
 
 /// The kind of a step, which its id tells.
@@ -135,9 +135,11 @@ impl Step {
                 (true, true) => CpuBind::Unbound,
                 (true, false) => wishes::cpu_bind(&self.env),
             },
-            mem_bind: ["SLURM_MEM_BIND", "SBATCH_MEM_BIND"]
-                .iter()
-                .any(|name| self.env.contains_key(*name) || task_env.contains_key(*name)),
+            mem_bind: match wishes::mem_bind(&self.env) {
+                // sbatch's shows only in the task's variables.
+                MemBind::Unset => wishes::mem_bind(task_env),
+                given => given,
+            },
             offer: briefing.offer.clone(),
         }
     }

@@ -4,7 +4,7 @@
 
 use crate::cpuset::CpuSet;
 use crate::env::Env;
-use crate::plan::CpuBind;
+use crate::plan::{CpuBind, MemBind, MemoryPolicy};
 
 /// Set by srun when its command line binds GPUs in a way that Slurm may not pass on. The `SLURM`
 /// prefix gets it through `--export=NONE`.
@@ -37,6 +37,22 @@ pub(super) fn cpu_bind(env: &Env) -> CpuBind {
         CpuBind::Automatic
     } else {
         CpuBind::Unset
+    }
+}
+
+/// The `--mem-bind` that the user gave.
+pub(super) fn mem_bind(env: &Env) -> MemBind {
+    let given = |name: &'static str| Some((name, env.get(name)?));
+    match ["SLURM_MEM_BIND", "SBATCH_MEM_BIND"]
+        .into_iter()
+        .find_map(given)
+    {
+        None => MemBind::Unset,
+        Some((_, value)) if !value.contains("local") => MemBind::Fixed,
+        Some((name, _)) if env.contains_key(&format!("{name}_PREFER")) => {
+            MemBind::Local(MemoryPolicy::Preferred)
+        }
+        Some(_) => MemBind::Local(MemoryPolicy::Bind),
     }
 }
 

@@ -1,8 +1,9 @@
 //! A worker's place among its siblings on the node, from its launcher's variables.
 
-use super::wishes::{binds_gpus, count};
+use super::wishes::{binds_gpus, count, mem_bind};
 use crate::env::Env;
 use crate::limits::{self, quoted};
+use crate::plan::MemBind;
 
 /// Who started a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,6 +57,8 @@ pub struct Worker {
     pub cpus_per_task: Option<usize>,
     /// `--threads-per-core`.
     pub threads_per_core: Option<usize>,
+    /// `--mem-bind`.
+    pub mem_bind: MemBind,
 }
 
 impl Worker {
@@ -113,6 +116,7 @@ impl Worker {
             // torchrun's `-c` is for all its workers together.
             cpus_per_task: count(env, "SLURM_CPUS_PER_TASK").filter(|_| by_slurm),
             threads_per_core: count(env, "SLURM_THREADS_PER_CORE"),
+            mem_bind: mem_bind(env),
         })
     }
 }

@@ -99,7 +99,7 @@ fn place(
         pool: pool.cpus.clone(),
         threads_per_core: worker.threads_per_core,
         need: worker.cpus_per_task.map_or(Need::Unstated, Need::PerTask),
-        mem_bind: inherited.contains_key("SLURM_MEM_BIND"),
+        mem_bind: worker.mem_bind,
         ..Request::default()
     };
     // Every worker reaches the same refusal, and a launcher may kill the rest when one exits.

@@ -193,28 +193,26 @@ fn only_what_is_needed_is_read(guest: &Guest) {
         guest.root(&script).stdout
     };
     let count = |trace: &str, part: &str| trace.lines().filter(|path| path.contains(part)).count();
-    let with = trace("--gpus-per-task=1");
+    let (with_gpus, without_gpus) = (trace("--gpus-per-task=1"), trace("--gres=none"));
+    // Slurm reads a topology too, through hwloc.
+    guest.configure(|site| site.plugstack(""));
+    let slurms = trace("--gpus-per-task=1");
+    let added = |trace: &str, part: &str| count(trace, part) as i64 - count(&slurms, part) as i64;
     assert_eq!(
-        count(&with, "/proc/driver/nvidia/gpus/0000:"),
+        added(&with_gpus, "/information"),
         4,
-        "each GPU is read once for all four tasks"
+        "each GPU is read once, for all four tasks"
     );
     assert_eq!(
-        count(&with, "/dev/nvidia") + count(&with, "/config"),
-        0,
-        "{with}"
+        ["/dev/nvidia", "/config"].map(|part| added(&with_gpus, part)),
+        [0; 2]
     );
-    let without = trace("--gres=none");
-    assert!(count(&without, "/sys/fs/cgroup") > 0, "nothing was traced");
-    assert_eq!(
-        [
-            "/proc/driver",
-            "/sys/bus/pci",
-            "/sys/class/infiniband",
-            "/distance"
-        ]
-        .map(|part| count(&without, part)),
-        [0; 4],
-        "{without}"
-    );
+    let topology = [
+        "/proc/driver",
+        "/sys/bus/pci",
+        "/sys/class/infiniband",
+        "/sys/devices/system",
+    ];
+    assert!(topology.iter().all(|part| added(&with_gpus, part) > 0));
+    assert_eq!(topology.map(|part| added(&without_gpus, part)), [0; 4]);
 }

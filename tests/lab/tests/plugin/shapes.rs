@@ -18,7 +18,7 @@ const SHAPES: [Shape; 26] = [
     (
         "two tasks a GPU",
         8,
-        8,
+        4,
         "srun --exclusive -n8 -c1 --gres=gpu:4 probe",
     ),
     (

@@ -81,7 +81,8 @@ fn the_users_own_binding_and_variables_stand(guest: &Guest) {
         srun -c4 --cpu-bind=map_cpu:13,12,5,0 --gpu-affinity=strict probe far; echo far=$?
         srun -c2 --cpu-bind=cores --gpu-affinity=auto probe cores
         OMP_PLACES=cores UCX_NET_DEVICES=mine srun -c2 --cpu-bind=cores --gpu-affinity=strict probe replaced
-        srun -c4 --mem-bind=map_mem:2 --gpu-affinity=auto probe memory",
+        srun -c4 --mem-bind=map_mem:2 --gpu-affinity=auto probe memory
+        srun -c4 --mem-bind=local --gpu-affinity=auto probe follows",
     );
     let (job, machine) = (job.ok(), guest.machine());
     let lists = |label| {
@@ -122,6 +123,13 @@ fn the_users_own_binding_and_variables_stand(guest: &Guest) {
             .all(|task| task.memory == "bind:2"),
         "{job}"
     );
+    for task in labelled(&job, "follows", 4) {
+        assert_eq!(
+            task.memory,
+            format!("bind:{}", task.cpus.first().unwrap() / 4),
+            "{job}"
+        );
+    }
 }
 
 fn report_logs_the_gain_and_changes_nothing(guest: &Guest) {
