@@ -34,13 +34,23 @@ fn a_torchrun_shaped_task_keeps_all_and_exec_places_its_workers(guest: &Guest) {
     all_placed(guest, &job, "", 4);
 }
 
-pub fn mpirun(ranks: usize) -> String {
-    format!("mpirun -np {ranks} gpu-affinity exec --gpu-affinity=strict -- probe")
+/// mpirun mixes its ranks' lines, so each writes a file.
+pub fn mpirun(options: &str, label: &str) -> String {
+    format!("cd $(mktemp -d) && mpirun {options} sh -c 'probe {label} >$$' && cat *")
 }
+
+pub const EXEC: &str = "gpu-affinity exec --gpu-affinity=strict --";
 
 fn exec_makes_every_rank_of_open_mpi_local(guest: &Guest) {
     let job = guest
-        .sbatch(WHOLE, &format!("mpirun -np 4 probe alone && {}", mpirun(4)))
+        .sbatch(
+            WHOLE,
+            &format!(
+                "{} && {}",
+                mpirun("-np 4", "alone"),
+                mpirun(&format!("-np 4 {EXEC}"), "")
+            ),
+        )
         .ok();
     assert!(
         count_local(&labelled(&job, "alone", 4), &guest.machine()) < 4,

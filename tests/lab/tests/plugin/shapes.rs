@@ -97,7 +97,8 @@ const SHAPES: [Shape; 26] = [
         "--overlap",
         8,
         4,
-        "lab-batch --exclusive -n4 --gpus=4 --wrap \"bash -c 'srun -c2 bash -c \\\"hold a\\\" & await a.up; srun --overlap -c4 probe b; : >a.end; wait'\"",
+        r#"printf '%s\n' '#!/bin/bash' 'srun -c2 bash -c "hold a" & await a.up' 'srun --overlap -c4 probe b; : >a.end; wait' >job
+        lab-batch --exclusive -n4 --gpus=4 job"#,
     ),
     (
         "--multi-prog",

@@ -126,7 +126,8 @@ fn with_nothing_to_confine_a_step(guest: &Guest) {
 
 fn two_nodes_get_their_own_plans(guest: &Guest) {
     guest.configure(Site::two_nodes);
-    let script = "srun -w n1 -n1 -c4 -m block:block bash -c 'hold first' & await first.up
+    let script = "srun -w n1 -n1 -c4 -m block:block bash -c 'hold first' & await first.up; rm first.up
+        srun -w n1 -c8 -m block:block --gpus=2 --gres-flags=enforce-binding bash -c 'hold first' & await first.up
         srun -N2 --ntasks-per-node=2 -c2 -m block:block --gpus-per-node=2 --gpu-affinity=strict probe; touch other.end first.end; wait";
     let job = guest.user(&format!("{HOLD}{}{script}", crowd("n2"))).ok();
     let placed: Vec<String> = all_placed(guest, &job, "", 4)
@@ -172,7 +173,12 @@ fn open_mpi_on_two_nodes(guest: &Guest) {
     let options = "-N2 --exclusive --ntasks-per-node=4 --gpus-per-node=4 --gpu-affinity=strict";
     all_placed(
         guest,
-        &guest.sbatch(options, &launchers::mpirun(8)).ok(),
+        &guest
+            .sbatch(
+                options,
+                &launchers::mpirun(&format!("-np 8 {}", launchers::EXEC), ""),
+            )
+            .ok(),
         "",
         8,
     );
