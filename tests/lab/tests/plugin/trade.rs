@@ -7,7 +7,7 @@ use crate::judge::{HOLD, WHOLE, all_placed, labelled, untouched};
 const GPU_STEP: &str = "srun --exact -n4 -c2 --gpus=4 bash -c";
 const CPU_STEP: &str = "srun --exact -n4 -c2 --gres=none --gpus=0 bash -c";
 /// How often the race of two steps is run.
-const RACES: usize = 4;
+const RACES: usize = 5;
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -47,13 +47,15 @@ fn a_step_before_or_with_a_trade_stays_apart(guest: &Guest) {
     let mut script = format!(
         "{HOLD}{CPU_STEP} 'hold early' & await early.up; {GPU_STEP} 'probe late'; : >early.end; wait\n"
     );
-    for race in 0..RACES {
-        let delay = race as f64 * 0.4;
-        script += &format!(
-            "{GPU_STEP} 'hold gpu{race}' & sleep {delay}; {CPU_STEP} 'hold cpu{race}' &
-            await gpu{race}.up; await cpu{race}.up; touch gpu{race}.end cpu{race}.end; wait\n"
-        );
-    }
+    // The CPU step's delay, in milliseconds, closes in on the moment that decides who is first.
+    script += &format!(
+        "delay=1000 change=800
+        for ((race = 0; race < {RACES}; race++)); do
+            {GPU_STEP} \"hold gpu$race\" >out & read -rt $((delay / 1000)).$(printf %03d $((delay % 1000))) <>idle
+            {CPU_STEP} \"hold cpu$race\" & await gpu$race.up; await cpu$race.up; touch gpu$race.end cpu$race.end; wait
+            cat out; if grep -q cpus=12-13 out; then ((delay -= change, change /= 2)); else ((delay += change)); fi
+        done"
+    );
     let job = guest.sbatch(WHOLE, &script).ok();
     apart(&job, "early", "late");
     (0..RACES).for_each(|race| apart(&job, &format!("gpu{race}"), &format!("cpu{race}")));
