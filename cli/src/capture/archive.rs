@@ -116,12 +116,9 @@ pub fn read(packed: &[u8]) -> Result<Capture, String> {
         ));
     };
     let manifest = parse_manifest(&manifest).map_err(|why| format!("{MANIFEST}: {why}"))?;
-    files.0.extend(
-        manifest
-            .unreadable
-            .into_iter()
-            .map(|(path, number)| (path, Entry::Unreadable(number))),
-    );
+    for (name, number) in manifest.unreadable {
+        files.0.insert(inside(&name)?, Entry::Unreadable(number));
+    }
     let pair = |(a, b, count): &(String, String, u32)| Ok((a.parse()?, b.parse()?, *count));
     let nvlinks = manifest
         .nvlinks
@@ -151,18 +148,11 @@ fn entries(tar: &[u8]) -> Result<Snapshot, String> {
         let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
         let target =
             String::from_utf8_lossy(&member.link_name_bytes().unwrap_or_default()).into_owned();
-        let refuse = |why: &str| Err(format!("the capture's entry {} {why}", quoted(&name)));
-        if name.len().max(target.len()) > PATH_BYTES {
-            return refuse(&format!("has a path of over {PATH_BYTES} bytes"));
+        let refuse = |why: &str| Err(refusal(&name, why));
+        if target.len() > PATH_BYTES {
+            return refuse(&format!("is a link of over {PATH_BYTES} bytes"));
         }
-        let parts: Vec<&str> = name
-            .split('/')
-            .filter(|part| !["", "."].contains(part))
-            .collect();
-        if name.starts_with('/') || parts.contains(&"..") {
-            return refuse("lies outside it");
-        }
-        let path = parts.join("/");
+        let path = inside(&name)?;
         let entry = match member.header().entry_type() {
             EntryType::XGlobalHeader => continue,
             EntryType::Directory => Entry::Directory,
@@ -178,6 +168,26 @@ fn entries(tar: &[u8]) -> Result<Snapshot, String> {
         files.0.insert(path, entry);
     }
     Ok(files)
+}
+
+/// An entry's name as a plain path from the root.
+fn inside(name: &str) -> Result<String, String> {
+    let parts: Vec<&str> = name
+        .split('/')
+        .filter(|part| !["", "."].contains(part))
+        .collect();
+    match name.starts_with('/') || parts.contains(&"..") {
+        true => Err(refusal(name, "lies outside it")),
+        false if name.len() > PATH_BYTES => Err(refusal(
+            name,
+            &format!("has a name of over {PATH_BYTES} bytes"),
+        )),
+        false => Ok(parts.join("/")),
+    }
+}
+
+fn refusal(name: &str, why: &str) -> String {
+    format!("the capture's entry {} {why}", quoted(name))
 }
 
 fn damaged(error: io::Error) -> String {

@@ -105,6 +105,13 @@ fn a_later_format_is_named_and_a_later_key_is_ignored() {
 }
 
 #[test]
+fn the_manifests_paths_stay_inside_too() {
+    let manifest = r#"{"format": 1, "unreadable": {"/sys/a": 1}}"#;
+    let error = archive::read(&with_entry(manifest, EntryType::Directory, "sys", "")).unwrap_err();
+    assert!(error.ends_with("\"/sys/a\" lies outside it"), "{error}");
+}
+
+#[test]
 fn unpacking_stops_at_the_limit() {
     let error =
         archive::read(&gzip(&vec![0; 1 << 20], Compression::fast()).repeat(1000)).unwrap_err();
@@ -139,6 +146,12 @@ fn nvlinks_and_the_gpus_of_other_jobs_survive_packing() {
 
 static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| archive::write(&SAMPLE).unwrap());
 
+static UNPACKED: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut tar = Vec::new();
+    GzDecoder::new(&PACKED[..]).read_to_end(&mut tar).unwrap();
+    tar
+});
+
 /// Whatever opens must also survive the commands that read it.
 fn open_and_use(packed: &[u8]) -> Result<(), TestCaseError> {
     match archive::read(packed) {
@@ -168,8 +181,7 @@ proptest! {
 
     #[test]
     fn damage_to_a_tar_block_is_survived(block: Index, edits in fuzz::edits()) {
-        let mut tar = Vec::new();
-        GzDecoder::new(&PACKED[..]).read_to_end(&mut tar).unwrap();
+        let mut tar = UNPACKED.clone();
         let start = block.index(tar.len() / 512) * 512;
         let block = &mut tar[start..start + 512];
         let is_header = block[257..].starts_with(b"ustar");
