@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use gpu_affinity_core::node::{Driver, Files, Node};
 use gpu_affinity_prolog::Host;
-use gpu_affinity_testkit::machines;
+use gpu_affinity_testkit::{Cpus, Machine, amd, machines};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use tar::{EntryType, Header};
@@ -144,7 +144,22 @@ fn nvlinks_and_the_gpus_of_other_jobs_survive_packing() {
     assert_eq!(hidden, [true, false, false, false]);
 }
 
-static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| archive::write(&SAMPLE).unwrap());
+/// Small, so that a case is quick.
+static TINY: LazyLock<Capture> = LazyLock::new(|| {
+    let cpus = Cpus {
+        cores_per_numa: 1,
+        ..Cpus::default()
+    };
+    let tree = Machine::new(cpus)
+        .flat_bus("0000:00", Some(0), [amd(1, 128)])
+        .tree();
+    Capture {
+        files: record(&Host(tree.path().into())).0,
+        nvlinks: Vec::new(),
+    }
+});
+
+static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| archive::write(&TINY).unwrap());
 
 static UNPACKED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut tar = Vec::new();
@@ -175,7 +190,7 @@ proptest! {
     #[test]
     fn damage_to_the_gzip_stream_never_gives_another_machine(edits in fuzz::edits()) {
         if let Ok(capture) = archive::read(&fuzz::apply(&PACKED, &edits)) {
-            prop_assert!(capture == *SAMPLE);
+            prop_assert!(capture == *TINY);
         }
     }
 

@@ -30,12 +30,13 @@ pub(super) fn run(xml: &str) -> Result<(), String> {
     let output =
         attempt().map_err(|error: io::Error| format!("cannot start hwloc on it: {error}"))?;
     let said = String::from_utf8_lossy(&output.stderr);
-    let said = said
+    // The last line is this program's. If hwloc wrote before it, its first line has the reason.
+    let mut lines = said
         .lines()
         .map(|line| line.trim_start_matches("gpu-affinity: "));
-    let said: Vec<String> = said
-        .rev()
-        .take(2)
+    let said: Vec<String> = [lines.next_back(), lines.next()]
+        .into_iter()
+        .flatten()
         .map(|line| format!("{:.200}", line.replace(char::is_control, " ")))
         .collect();
     match output.status.code() {

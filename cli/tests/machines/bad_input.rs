@@ -47,7 +47,7 @@ fn a_bad_node_gets_exit_2_and_is_named() {
         (changed("type=\"PU\"", "type=\"Misc\""), "lists no cores"),
         (
             changed("type=\"Package\"", "type=\"Parcel\""),
-            "hwloc cannot read it",
+            "unrecognized object type string Parcel",
         ),
         (
             changed("type=\"PU\" os_index=\"3\"", "type=\"PU\" os_index=\"2\""),
