@@ -60,6 +60,11 @@ impl<'a> Gres<'a> {
             .map(|(_, line)| *line)
     }
 
+    /// Whether Slurm finds the GPUs by itself, in the runtime's order.
+    pub fn detects_well(&self, node: &Node) -> bool {
+        self.autodetect.is_some() && self.order(node) == device_files(runtime_order(node))
+    }
+
     /// The device files, by GRES index.
     fn order(&self, node: &Node) -> Vec<String> {
         let mut detected = device_files(node.gpus.iter());

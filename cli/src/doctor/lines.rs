@@ -45,10 +45,6 @@ pub fn suggest(cluster: &Cluster, node: &Node, release: Option<Release>) -> Resu
         text += "# slurm.conf, in place of the lines that begin alike:\n";
         text += &(slurm.join("\n") + "\n");
     }
-    text += &format!(
-        "# gres.conf, in place of the GPU lines of {}:\n",
-        cluster.name
-    );
     text += &gres_lines(cluster, node, &cores, per_socket)?;
     text +=
         "# Slurm then prefers near cores. With --gres-flags=enforce-binding a job waits for them";
@@ -100,6 +96,10 @@ fn gres_lines(
     per_socket: u32,
 ) -> Result<String, String> {
     let gres = Gres::of(cluster);
+    // Lines written by hand would lose what detection knows: NVLinks, and MIG instances.
+    if gres.detects_well(node) {
+        return Ok("# gres.conf: no change, since AutoDetect finds the cores.\n".into());
+    }
     let record = cluster.node().map(|(_, full)| full).unwrap_or_default();
     let declared = field(&record, "Gres")
         .unwrap_or("")
@@ -108,17 +108,29 @@ fn gres_lines(
             let (kind, _count) = item.strip_prefix("gpu:")?.split_once(':')?;
             Some(kind)
         });
-    let mut text = String::new();
+    let (mut text, indent) = match gres.multiple_files {
+        true => (
+            "# gres.conf: give each MultipleFiles line the Cores= of its GPU:\n".into(),
+            "# ",
+        ),
+        false => (
+            format!(
+                "# gres.conf, in place of the GPU lines of {}:\n",
+                cluster.name
+            ),
+            "",
+        ),
+    };
+    let lists_by_hand = gres.autodetect.is_none()
+        && !gres.multiple_files
+        && node.gpus.iter().any(|gpu| gres.line_of(gpu).is_some());
     for gpu in runtime_order(node) {
         let file = gpu.device_file().ok_or(format!(
             "{gpu} shows no device file; run this outside a job"
         ))?;
         let old = gres.line_of(gpu);
         // A GPU that the admin left out stays out.
-        if old.is_none()
-            && gres.autodetect.is_none()
-            && node.gpus.iter().any(|it| gres.line_of(it).is_some())
-        {
+        if old.is_none() && lists_by_hand {
             continue;
         }
         let old = |key| old.and_then(|line| field(line, key));
@@ -135,7 +147,7 @@ fn gres_lines(
         let fields = fields
             .iter()
             .filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
-        text += &(fields.collect::<Vec<_>>().join(" ") + "\n");
+        text += &format!("{indent}{}\n", fields.collect::<Vec<_>>().join(" "));
     }
     Ok(text)
 }

@@ -76,6 +76,27 @@ fn part_of_a_socket_is_widened_by_22_05_and_refused_by_24_11() {
 }
 
 #[test]
+fn the_lines_never_replace_what_may_describe_mig() {
+    let site = Site::new();
+    for gres in [
+        "AutoDetect=nvml",
+        "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12",
+    ] {
+        site.write("gres.conf", gres);
+        let lines = site.lines();
+        assert!(
+            lines.starts_with("# gres.conf: ") && lines.lines().all(|it| it.starts_with('#')),
+            "{lines}"
+        );
+    }
+    site.write("gres.conf", "AutoDetect=nvidia");
+    assert!(
+        site.lines()
+            .contains("AutoDetect=off Name=gpu Type=a100 File=/dev/nvidia2 Cores=48-63")
+    );
+}
+
+#[test]
 fn amd_lines_are_in_kfd_order() {
     let site = Site::on(&machines::lab_sparse_amd());
     site.remove("gres.conf");
