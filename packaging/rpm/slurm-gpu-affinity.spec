@@ -11,6 +11,8 @@ Release: @REVISION@.slurm@RELEASE@
 Summary: Place each Slurm task next to its GPU (for Slurm @RELEASE@)
 License: MIT OR Apache-2.0
 Requires: ((slurm >= @RELEASE@ with slurm < @ABOVE@) or (slurm-ohpc >= @RELEASE@ with slurm-ohpc < @ABOVE@))
+# Loaded only to read an lstopo export, so rpm cannot find it by itself.
+Requires: libhwloc.so.15()(64bit)
 
 %description
 A SPANK plugin that gives each task the cores, memory and NIC nearest its GPU,

@@ -78,7 +78,7 @@ fn l3_file(files: &dyn Files, cpu: u32) -> Option<String> {
 }
 
 fn group(files: &dyn Files, cpu: u32, file: &str) -> Result<CpuSet, FileError> {
-    let path = format!("{ROOT}/cpu{cpu}/{file}");
+    let path = [ROOT, "/cpu", &cpu.to_string(), "/", file].concat();
     let members: CpuSet = files::value(files, &path)?;
     match members.contains(cpu) {
         true => Ok(members),

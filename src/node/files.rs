@@ -28,7 +28,11 @@ pub trait Files {
                 format!("over {} bytes", limits::FILE_BYTES),
             ));
         }
-        Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+        let mut text = String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        text.truncate(text.trim_end().len());
+        text.drain(..text.len() - text.trim_start().len());
+        Ok(text)
     }
 }
 
@@ -90,6 +94,13 @@ impl Directory {
     pub fn live() -> Self {
         Self("/".into())
     }
+
+    /// `join`, in one allocation.
+    fn at(&self, path: &str) -> PathBuf {
+        let mut full = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + path.len());
+        full.extend([self.0.as_path(), path.as_ref()]);
+        full
+    }
 }
 
 impl Files for Directory {
@@ -99,7 +110,7 @@ impl Files for Directory {
         let mut file = options
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
-            .open(self.0.join(path))?;
+            .open(self.at(path))?;
         let mut first = [0; 512];
         let wanted = first.len().min(limit);
         let length = file.read(&mut first[..wanted])?;
@@ -114,7 +125,7 @@ impl Files for Directory {
     fn list(&self, path: &str) -> io::Result<Vec<String>> {
         let name =
             |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
-        let mut names = fs::read_dir(self.0.join(path))?
+        let mut names = fs::read_dir(self.at(path))?
             .map(name)
             .collect::<io::Result<Vec<_>>>()?;
         names.sort_unstable();
@@ -122,8 +133,6 @@ impl Files for Directory {
     }
 
     fn link(&self, path: &str) -> io::Result<String> {
-        Ok(fs::read_link(self.0.join(path))?
-            .to_string_lossy()
-            .into_owned())
+        Ok(fs::read_link(self.at(path))?.to_string_lossy().into_owned())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::files::{self, FileError, Files};
+use super::files::{FileError, Files};
 use super::{NumaNode, Pci, pci};
 use crate::limits;
 
@@ -116,25 +116,23 @@ pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Nic>,
 
 type Port = (Option<u32>, Fabric, bool);
 
+/// An adapter's ports count up from 1, so asking for the next is quicker than listing them.
 fn rdma_ports(files: &dyn Files, device: &str) -> Vec<Port> {
-    let ports = format!("{RDMA}/{device}/ports");
     let read = |port: u32| {
         let text = |name| {
             files
-                .text(&format!("{ports}/{port}/{name}"))
-                .unwrap_or_default()
+                .text(&format!("{RDMA}/{device}/ports/{port}/{name}"))
+                .ok()
         };
-        let fabric = match text("link_layer").as_str() {
-            "InfiniBand" => Fabric::InfiniBand,
-            "Ethernet" => Fabric::Roce,
+        let active = text("state")?.starts_with("4:");
+        let fabric = match text("link_layer").as_deref() {
+            Some("InfiniBand") => Fabric::InfiniBand,
+            Some("Ethernet") => Fabric::Roce,
             _ => Fabric::Other,
         };
-        (Some(port), fabric, text("state").starts_with("4:"))
+        Some((Some(port), fabric, active))
     };
-    files::numbered(&files.list(&ports).unwrap_or_default(), "")
-        .into_iter()
-        .map(read)
-        .collect()
+    (1..=u8::MAX.into()).map_while(read).collect()
 }
 
 /// The link's state is that of the device's Ethernet interface, where it has one.

@@ -34,12 +34,9 @@ impl PciAddress {
             ..self
         }
     }
-}
 
-impl FromStr for PciAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+    /// Like `parse`, without the cost of a message for each name that is no address.
+    fn read(text: &str) -> Option<Self> {
         let hex = |digits: &str| {
             let plain = digits.bytes().all(|byte| byte.is_ascii_hexdigit());
             u32::from_str_radix(digits, 16).ok().filter(|_| plain)
@@ -49,18 +46,24 @@ impl FromStr for PciAddress {
                 .filter(|&value| value < end)
                 .map(|value| value as u8)
         };
-        let parse = || {
-            let (domain, rest) = text.split_once(':')?;
-            let (bus, rest) = rest.split_once(':')?;
-            let (device, function) = rest.split_once('.')?;
-            Some(Self {
-                domain: hex(domain)?,
-                bus: below(bus, 256)?,
-                device: below(device, 32)?,
-                function: below(function, 8)?,
-            })
-        };
-        parse().ok_or_else(|| format!("{} is not a PCI address such as 0000:07:00.0", quoted(text)))
+        let (domain, rest) = text.split_once(':')?;
+        let (bus, rest) = rest.split_once(':')?;
+        let (device, function) = rest.split_once('.')?;
+        Some(Self {
+            domain: hex(domain)?,
+            bus: below(bus, 256)?,
+            device: below(device, 32)?,
+            function: below(function, 8)?,
+        })
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::read(text)
+            .ok_or_else(|| format!("{} is not a PCI address such as 0000:07:00.0", quoted(text)))
     }
 }
 
@@ -130,11 +133,8 @@ impl Pci {
                 pci.host_bridge = part.to_owned();
                 pci.bridges.clear();
             } else {
-                pci.bridges.extend(
-                    part.parse()
-                        .ok()
-                        .filter(|&bridge: &PciAddress| bridge != address),
-                );
+                pci.bridges
+                    .extend(PciAddress::read(part).filter(|&bridge| bridge != address));
             }
         }
         pci
@@ -194,7 +194,7 @@ fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Opti
 
 /// The PCI addresses among a directory's names.
 pub(super) fn addresses(names: &[String]) -> impl Iterator<Item = PciAddress> + '_ {
-    names.iter().filter_map(|name| name.parse().ok())
+    names.iter().filter_map(|name| PciAddress::read(name))
 }
 
 /// The address that a link to a PCI function ends in.

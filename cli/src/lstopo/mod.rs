@@ -2,6 +2,7 @@
 
 mod cpus;
 mod devices;
+mod library;
 mod links;
 mod prepare;
 pub mod trial;
@@ -24,6 +25,7 @@ pub struct Export {
 
 /// Reads the text of an export.
 pub fn read(text: &str) -> Result<Export, String> {
+    library::load()?;
     let xml = prepare::for_hwloc(text)?;
     trial::run(&xml)?;
     load(&xml)
