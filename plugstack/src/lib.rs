@@ -116,5 +116,6 @@ mod exports {
         ".hidden slurm_spank_job_epilog",
         ".hidden slurm_spank_slurmd_exit",
         ".hidden slurm_spank_exit",
+        ".hidden spank_option_callback",
     );
 }
