@@ -12,7 +12,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(TARGET)/dist
 SLURM_VERSION ?= $(shell srun --version 2>/dev/null | grep -oE '[0-9]{2}\.[0-9]{2}' | head -n1)
 
-.PHONY: build demo test quick test-long lint bench install uninstall deb rpm check-aarch64 clean
+.PHONY: build demo test quick test-long lint bench bench-lab install uninstall deb rpm check-aarch64 clean
 .NOTPARALLEL:
 
 build:
@@ -45,7 +45,11 @@ lint:
 
 bench:
 	scripts/setup build test
-	cargo bench --locked --workspace --exclude gpu-affinity-lab
+	cargo bench --locked --workspace --bench plan --bench prolog
+
+bench-lab:
+	scripts/setup build lab
+	cargo bench --locked --workspace --bench launch
 
 # Under sudo, install what the user has built: root should not run cargo in a user's tree.
 install: $(if $(SUDO_USER),,build)

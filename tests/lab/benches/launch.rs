@@ -1,6 +1,6 @@
 //! What the plugin adds to a step's launch under real Slurm: its time, and slurmstepd's memory.
 //!
-//! `LAB_PAIRS` sets how many pairs of runs are timed. It takes about 5 s a pair, for each release.
+//! `LAB_PAIRS` sets how many pairs of runs are timed. The releases run side by side, a core each.
 
 use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release};
 
@@ -9,33 +9,36 @@ const PAIRS_A_SCRIPT: usize = 10;
 
 fn main() {
     let pairs: usize =
-        std::env::var("LAB_PAIRS").map_or(200, |pairs| pairs.parse().expect("a number"));
-    for release in Release::selected() {
-        let guest = Guest::boot(release, &Boot::default());
-        let [with, without] = ["optional", "#"].map(|control| slurmstepd_kib(&guest, control));
-        println!(
-            "[{release}] slurmstepd of a GPU step: {without} KiB resident alone, {with} with the plugin"
-        );
-        for step in STEPS {
-            // The first pairs fill the emulator's caches.
-            time_pairs(&guest, step);
-            let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
-                .flat_map(|_| time_pairs(&guest, step))
-                .collect();
-            let count = times.len() as f64;
-            let alone = times.iter().map(|[_, without]| without).sum::<f64>() / count;
-            let gaps = || times.iter().map(|[with, without]| with - without);
-            let added = gaps().sum::<f64>() / count;
-            let error =
-                (gaps().map(|gap| (gap - added).powi(2)).sum::<f64>() / (count - 1.0) / count)
-                    .sqrt();
-            let percent = |milliseconds: f64| 100.0 * milliseconds / alone;
-            println!(
-                "[{release}] {step}: {alone:.0} ms alone; the plugin adds {added:.1} ms, {:.1}% ± {:.1} (95%, {count} pairs)",
-                percent(added),
-                percent(1.96 * error)
-            );
+        std::env::var("LAB_PAIRS").map_or(100, |pairs| pairs.parse().expect("a number"));
+    std::thread::scope(|scope| {
+        for release in Release::selected() {
+            scope.spawn(move || measure(release, pairs));
         }
+    });
+}
+
+fn measure(release: Release, pairs: usize) {
+    let guest = Guest::boot(release, &Boot::default());
+    let [with, without] = ["optional", "#"].map(|control| slurmstepd_kib(&guest, control));
+    println!(
+        "[{release}] slurmstepd of a GPU step: {without} KiB resident alone, {with} with the plugin"
+    );
+    for step in STEPS {
+        let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
+            .flat_map(|_| time_pairs(&guest, step))
+            .collect();
+        let count = times.len() as f64;
+        let alone = times.iter().map(|[_, without]| without).sum::<f64>() / count;
+        let gaps = || times.iter().map(|[with, without]| with - without);
+        let added = gaps().sum::<f64>() / count;
+        let error =
+            (gaps().map(|gap| (gap - added).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
+        let percent = |milliseconds: f64| 100.0 * milliseconds / alone;
+        println!(
+            "[{release}] {step}: {alone:.0} ms alone; the plugin adds {added:.1} ms, {:.1}% ± {:.1} (95%, {count} pairs)",
+            percent(added),
+            percent(1.96 * error)
+        );
     }
 }
 

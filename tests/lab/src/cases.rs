@@ -7,6 +7,10 @@ use std::time::Instant;
 use crate::host::{say, setting};
 use crate::{Boot, Guest, Release};
 
+/// srun 24.11 now and then loses the output of a step that ends at once, with no plugin loaded too.
+/// A case that fails so is run once more.
+const SLURMS_OWN_RACE: &str = "aborted before step completely launched";
+
 /// One check, which fails by panicking.
 pub struct Case {
     name: String,
@@ -80,11 +84,25 @@ fn one_boot(release: Release, boot: &Boot, cases: &[&Case]) -> Vec<String> {
     let mut failures = Vec::new();
     for case in cases {
         let start = Instant::now();
-        let result = catch_unwind(AssertUnwindSafe(|| {
-            guest.configure(|_| boot.site.clone());
-            (case.check)(&guest);
-            guest.clear_jobs();
-        }));
+        let attempt = || {
+            catch_unwind(AssertUnwindSafe(|| {
+                guest.configure(|_| boot.site.clone());
+                (case.check)(&guest);
+                guest.clear_jobs();
+            }))
+        };
+        let mut result = attempt();
+        if result
+            .as_ref()
+            .is_err_and(|panic| message(&**panic).contains(SLURMS_OWN_RACE))
+        {
+            say(format!(
+                "[{release}] {} ... run again: srun said \"{SLURMS_OWN_RACE}\"",
+                case.name
+            ));
+            guest.restart_slurm();
+            result = attempt();
+        }
         let verdict = if result.is_ok() { "ok" } else { "FAILED" };
         say(format!(
             "[{release}] {} ... {verdict} ({:.1?})",
