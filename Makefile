@@ -32,10 +32,10 @@ quick:
 	scripts/setup build test
 	cargo test --locked --workspace --exclude gpu-affinity-lab
 
-# The property tests again, at length.
+# The planner's properties and the parsers of users' input again, at length.
 test-long:
 	scripts/setup build test
-	PROPTEST_CASES=100000 cargo test --locked --release --workspace --exclude gpu-affinity-lab
+	PROPTEST_CASES=100000 cargo test --locked --release -p gpu-affinity-testkit --test planner
 
 lint:
 	scripts/setup build lint

@@ -133,21 +133,29 @@ impl FromStr for CpuSet {
 
     fn from_str(text: &str) -> Result<Self, ListError> {
         let text = text.trim();
-        let number = |digits: &str| {
-            let digits = digits.trim();
-            if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        let number = |digits: &[u8]| {
+            let digits = digits.trim_ascii();
+            if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
                 return Err(ListError::List(quoted(text)));
             }
-            let value = digits
-                .parse()
-                .ok()
-                .filter(|&value: &u32| value < limits::CPUS);
-            value.ok_or_else(|| ListError::TooLarge(quoted(text)))
+            let append = |value: u32, digit: &u8| {
+                Some(value * 10 + u32::from(digit - b'0')).filter(|&value| value < limits::CPUS)
+            };
+            digits
+                .iter()
+                .try_fold(0, append)
+                .ok_or_else(|| ListError::TooLarge(quoted(text)))
         };
         let mut set = Self::default();
-        for item in text.split(',').filter(|_| !text.is_empty()) {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            let (first, last) = (number(first)?, number(last)?);
+        // By bytes: discovery reads one list for each core.
+        for item in text
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .filter(|_| !text.is_empty())
+        {
+            let mut ends = item.splitn(2, |&byte| byte == b'-').map(number);
+            let first = ends.next().unwrap_or(Ok(0))?;
+            let last = ends.next().unwrap_or(Ok(first))?;
             if first > last {
                 return Err(ListError::List(quoted(text)));
             }

@@ -37,23 +37,24 @@ impl PciAddress {
 
     /// Like `parse`, without the cost of a message for each name that is no address.
     fn read(text: &str) -> Option<Self> {
-        let hex = |digits: &str| {
-            let plain = digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-            u32::from_str_radix(digits, 16).ok().filter(|_| plain)
+        let mut rest = text.as_bytes();
+        let mut field = |end: Option<u8>, limit: u64| {
+            let length = end.map_or(Some(rest.len()), |end| {
+                rest.iter().position(|&byte| byte == end)
+            })?;
+            let digits = Some(&rest[..length]).filter(|digits| !digits.is_empty())?;
+            rest = rest.get(length + 1..).unwrap_or_default();
+            let append = |value: u64, &digit: &u8| {
+                Some(value * 16 + u64::from(char::from(digit).to_digit(16)?))
+                    .filter(|&value| value < limit)
+            };
+            digits.iter().try_fold(0, append)
         };
-        let below = |digits, end| {
-            hex(digits)
-                .filter(|&value| value < end)
-                .map(|value| value as u8)
-        };
-        let (domain, rest) = text.split_once(':')?;
-        let (bus, rest) = rest.split_once(':')?;
-        let (device, function) = rest.split_once('.')?;
         Some(Self {
-            domain: hex(domain)?,
-            bus: below(bus, 256)?,
-            device: below(device, 32)?,
-            function: below(function, 8)?,
+            domain: field(Some(b':'), 1 << 32)? as u32,
+            bus: field(Some(b':'), 256)? as u8,
+            device: field(Some(b'.'), 32)? as u8,
+            function: field(None, 8)? as u8,
         })
     }
 }

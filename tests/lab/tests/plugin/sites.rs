@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         without_constrain_devices,
         without_constrain_cores,
         without_task_affinity,
+        an_interactive_step_is_a_launcher,
         with_nothing_to_confine_a_step,
         two_nodes_get_their_own_plans,
         one_nodes_refusal_ends_both,
@@ -93,8 +94,37 @@ fn without_constrain_cores(guest: &Guest) {
     );
 }
 
+/// One restart of Slurm serves two cases.
+fn cgroups_only_and_interactive(site: Site) -> Site {
+    site.slurm("TaskPlugin=task/cgroup")
+        .slurm("LaunchParameters=use_interactive_step")
+}
+
+fn an_interactive_step_is_a_launcher(guest: &Guest) {
+    guest.configure(cgroups_only_and_interactive);
+    guest.put(
+        "/usr/local/bin/typist",
+        "#!/bin/sh\nprobe shell >typed; srun -c2 probe >>typed\n",
+        0o755,
+    );
+    let salloc = format!("SHELL=/usr/local/bin/typist salloc {WHOLE} --gpu-affinity=strict");
+    let job = guest
+        .user(&format!(
+            "script -qec '{salloc}' /dev/null >&2 && cat typed"
+        ))
+        .ok();
+    let shell = &labelled(&job, "shell", 1)[0];
+    assert_eq!(
+        (cpus(shell).as_str(), shell.memory.as_str()),
+        ("0-15", "default"),
+        "{job}"
+    );
+    assert_eq!(shell.var("CUDA_DEVICE_ORDER"), Some("PCI_BUS_ID"), "{job}");
+    all_placed(guest, &job, "", 4);
+}
+
 fn without_task_affinity(guest: &Guest) {
-    guest.configure(|site| site.slurm("TaskPlugin=task/cgroup"));
+    guest.configure(cgroups_only_and_interactive);
     all_placed(
         guest,
         &guest
