@@ -1,51 +1,80 @@
 //! What the plugin adds to a step's launch under real Slurm: its time, and slurmstepd's memory.
 //!
-//! `LAB_PAIRS` sets how many pairs of runs are timed. The releases run side by side, a core each.
+//! `LAB_PAIRS` sets how many pairs of runs are timed. One guest runs at a time.
+
+use std::process::ExitCode;
 
 use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release};
 
-const STEPS: [&str; 2] = ["srun -n4 true", "srun -n4 -c2 --gpus=4 --exclusive true"];
 const PAIRS_A_SCRIPT: usize = 10;
+/// The plugin is to add less than this to the first step, in percent, and to slurmstepd, in KiB.
+const TIME_TARGET: f64 = 2.0;
+const MEMORY_TARGET: u64 = 2_000_000 / 1024;
 
-fn main() {
+fn main() -> ExitCode {
     let pairs: usize =
-        std::env::var("LAB_PAIRS").map_or(100, |pairs| pairs.parse().expect("a number"));
-    std::thread::scope(|scope| {
-        for release in Release::selected() {
-            scope.spawn(move || measure(release, pairs));
-        }
-    });
+        std::env::var("LAB_PAIRS").map_or(400, |pairs| pairs.parse().expect("a number"));
+    let met = Release::selected()
+        .into_iter()
+        .map(|release| measure(release, pairs));
+    ExitCode::from(u8::from(met.filter(|met| !met).count() > 0))
 }
 
-fn measure(release: Release, pairs: usize) {
+/// Whether the targets are met.
+fn measure(release: Release, pairs: usize) -> bool {
     let guest = Guest::boot(release, &Boot::default());
     let [with, without] = ["optional", "#"].map(|control| slurmstepd_kib(&guest, control));
     println!(
         "[{release}] slurmstepd of a GPU step: {without} KiB resident alone, {with} with the plugin"
     );
-    for step in STEPS {
-        let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
-            .flat_map(|_| time_pairs(&guest, step))
-            .collect();
-        let count = times.len() as f64;
-        let alone = times.iter().map(|[_, without]| without).sum::<f64>() / count;
-        let gaps = || times.iter().map(|[with, without]| with - without);
-        let added = gaps().sum::<f64>() / count;
-        let error =
-            (gaps().map(|gap| (gap - added).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
-        let percent = |milliseconds: f64| 100.0 * milliseconds / alone;
-        println!(
-            "[{release}] {step}: {alone:.0} ms alone; the plugin adds {added:.1} ms, {:.1}% ± {:.1} (95%, {count} pairs)",
-            percent(added),
-            percent(1.96 * error)
-        );
-    }
+    // Waking another emulated CPU takes a time that varies far more than the plugin's does.
+    guest
+        .root("for pid in $(pgrep -x 'slurm.*|munged'); do taskset -apc 0 $pid; done")
+        .ok();
+    let most = report(&guest, "srun -n4 true", pairs);
+    report(&guest, "srun -n4 -c2 --gpus=4 --exclusive true", pairs / 4);
+    most < TIME_TARGET && with.saturating_sub(without) < MEMORY_TARGET
+}
+
+/// Prints what the plugin adds to a step, and returns the top of the interval, in percent.
+fn report(guest: &Guest, step: &str, pairs: usize) -> f64 {
+    let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
+        .flat_map(|_| time_pairs(guest, step))
+        .collect();
+    let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
+    let [low, added, high] = median(
+        times
+            .iter()
+            .map(|[with, without]| 100.0 * (with / without - 1.0)),
+    );
+    println!(
+        "[{}] {step}: {alone:.0} ms alone; the plugin adds {added:.1}% (95%: {low:.1} to {high:.1}; {} pairs)",
+        guest.release,
+        times.len()
+    );
+    high
+}
+
+/// The median, between the ends of its 95% interval by the sign test. A mean would be at the mercy
+/// of the host, whose speed can halve for seconds at a time.
+fn median(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    let (middle, last) = (values.len() / 2, values.len() - 1);
+    let reach = (0.98 * (values.len() as f64).sqrt()).ceil() as usize;
+    [
+        middle.saturating_sub(reach + 1),
+        middle,
+        last.min(middle + reach),
+    ]
+    .map(|rank| values[rank])
 }
 
 /// Milliseconds with the plugin and without. Which goes first alternates.
 fn time_pairs(guest: &Guest, step: &str) -> Vec<[f64; 2]> {
     let script = format!(
         r#"set -e
+        taskset -pc 0 $$ >/dev/null
         run() {{
             echo "$1 {PLUGIN}" >/etc/slurm/plugstack.conf
             while [ -n "$(squeue -h)" ]; do :; done
