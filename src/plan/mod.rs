@@ -122,6 +122,8 @@ pub fn plan(
     {
         notes.push(Note::UnknownLocality);
     }
+    let down = nics::missed(node, nic, &tasks);
+    notes.extend((!down.is_empty()).then_some(Note::PortsDown(down)));
     Ok(Plan {
         tasks,
         binds_cpus: choice.cpus.is_some(),

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use super::Placement;
 use crate::config::NicSettings;
-use crate::node::{GpuIndex, Node, Pci};
+use crate::node::{GpuIndex, Nic, Node, Pci};
 
 /// A port's position in [`Node::nics`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,6 +91,23 @@ impl Pairing {
         nics.dedup();
         nics
     }
+}
+
+/// The ports that are down, and nearer to a task's GPU than any port that the task has.
+pub(super) fn missed(node: &Node, settings: &NicSettings, tasks: &[Placement]) -> Vec<String> {
+    let is_missed = |nic: &&Nic| {
+        let beats = |task: &Placement, gpu: &Pci| {
+            let held = task.nics.iter().map(|held| &node.nics[held.0].pci);
+            let best = held.filter_map(|held| gap(node, gpu, held)).min();
+            gap(node, gpu, &nic.pci).is_some_and(|gap| best.is_some_and(|best| gap < best))
+        };
+        tasks
+            .iter()
+            .any(|task| task.gpus.iter().any(|&gpu| beats(task, &node.gpu(gpu).pci)))
+    };
+    let down = |nic: &&Nic| !nic.active && settings.permits(nic);
+    let missed = node.nics.iter().filter(down).filter(is_missed);
+    missed.map(Nic::to_string).collect()
 }
 
 /// `None` if nothing says how near the two are.

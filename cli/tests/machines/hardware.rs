@@ -220,11 +220,26 @@ fn a_port_that_is_down_gives_way_to_the_nearest_that_is_up() {
         tasks(&plan, "/env/UCX_NET_DEVICES"),
         ["mlx5_1:1", "mlx5_1:1", "mlx5_2:1"]
     );
+    let note = plan["notes"][0].as_str().unwrap();
+    assert!(note.ends_with("is down: mlx5_0:1"), "{note}");
 
     let slingshot = Machine::new(Cpus::default())
         .host_bridge("0000:10", Some(0), [nvidia(0), slingshot(0).down()])
         .host_bridge("0000:20", Some(0), [slingshot(1)]);
     assert_eq!(tasks(&strict(&slingshot), "/nics"), ["cxi1"]);
+}
+
+#[test]
+fn an_uncabled_second_port_is_not_worth_a_note() {
+    let adapter = functions([infiniband("mlx5_0"), infiniband("mlx5_1").down()]);
+    let machine = Machine::new(Cpus::default()).host_bridge(
+        "0000:10",
+        Some(0),
+        [switch([nvidia(0), adapter])],
+    );
+    let plan = strict(&machine);
+    assert_eq!(tasks(&plan, "/nics"), ["mlx5_0:1"]);
+    assert_eq!(plan["notes"], serde_json::json!([]));
 }
 
 #[test]
