@@ -13,7 +13,7 @@ const MEMORY_TARGET: u64 = 2_000_000 / 1024;
 
 fn main() -> ExitCode {
     let pairs: usize =
-        std::env::var("LAB_PAIRS").map_or(400, |pairs| pairs.parse().expect("a number"));
+        std::env::var("LAB_PAIRS").map_or(600, |pairs| pairs.parse().expect("a number"));
     let met = Release::selected()
         .into_iter()
         .map(|release| measure(release, pairs));
@@ -32,31 +32,42 @@ fn measure(release: Release, pairs: usize) -> bool {
         .root("for pid in $(pgrep -x 'slurm.*|munged'); do taskset -apc 0 $pid; done")
         .ok();
     let most = report(&guest, "srun -n4 true", pairs);
-    report(&guest, "srun -n4 -c2 --gpus=4 --exclusive true", pairs / 4);
+    report(
+        &guest,
+        "srun -n4 -c2 --gpus=4 --exclusive true",
+        pairs.div_ceil(6),
+    );
     most < TIME_TARGET && with.saturating_sub(without) < MEMORY_TARGET
 }
 
-/// Prints what the plugin adds to a step, and returns the top of the interval, in percent.
+/// Prints what the plugin adds to a step. Returns the top of the quiet half's interval, in percent.
+///
+/// The host's speed can halve for seconds at a time. Choosing pairs by their sum leaves those times
+/// out, and favours neither side.
 fn report(guest: &Guest, step: &str, pairs: usize) -> f64 {
-    let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
+    let mut times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
         .flat_map(|_| time_pairs(guest, step))
         .collect();
-    let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
-    let [low, added, high] = median(
-        times
-            .iter()
-            .map(|[with, without]| 100.0 * (with / without - 1.0)),
-    );
-    println!(
-        "[{}] {step}: {alone:.0} ms alone; the plugin adds {added:.1}% (95%: {low:.1} to {high:.1}; {} pairs)",
-        guest.release,
-        times.len()
-    );
-    high
+    times.sort_by(|a, b| (a[0] + a[1]).total_cmp(&(b[0] + b[1])));
+    let summarise = |which: &str, times: &[[f64; 2]]| {
+        let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
+        let [low, added, high] = median(
+            times
+                .iter()
+                .map(|[with, without]| 100.0 * (with / without - 1.0)),
+        );
+        println!(
+            "[{}] {step}, {which} {} pairs: {alone:.0} ms alone; the plugin adds {added:.2}% (95%: {low:.2} to {high:.2})",
+            guest.release,
+            times.len()
+        );
+        high
+    };
+    summarise("all", &times);
+    summarise("the quieter", &times[..times.len() / 2])
 }
 
-/// The median, between the ends of its 95% interval by the sign test. A mean would be at the mercy
-/// of the host, whose speed can halve for seconds at a time.
+/// The median, between the ends of its 95% interval by the sign test.
 fn median(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
