@@ -1,23 +1,32 @@
 //! What the plugin adds to a step's launch under real Slurm: its time, and slurmstepd's memory.
 //!
-//! `LAB_PAIRS` sets how many pairs of runs are timed. One guest runs at a time.
+//! On a shared host, launches vary by ten times what the plugin costs. So it is also timed with many
+//! copies loaded, each of which does the whole work. `LAB_PAIRS` sets how many pairs of runs are timed.
 
 use std::process::ExitCode;
 
 use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release};
 
+const CPU_STEP: &str = "srun -n4 true";
+const GPU_STEP: &str = "srun -n4 -c2 --gpus=4 --exclusive true";
+const COPIES: usize = 20;
 const PAIRS_A_SCRIPT: usize = 10;
-/// The plugin is to add less than this to the first step, in percent, and to slurmstepd, in KiB.
+/// The plugin is to add less than this to the step without GPUs, in percent.
 const TIME_TARGET: f64 = 2.0;
+/// And less than this to slurmstepd, in KiB.
 const MEMORY_TARGET: u64 = 2_000_000 / 1024;
 
 fn main() -> ExitCode {
     let pairs: usize =
-        std::env::var("LAB_PAIRS").map_or(600, |pairs| pairs.parse().expect("a number"));
-    let met = Release::selected()
-        .into_iter()
-        .map(|release| measure(release, pairs));
-    ExitCode::from(u8::from(met.filter(|met| !met).count() > 0))
+        std::env::var("LAB_PAIRS").map_or(100, |pairs| pairs.parse().expect("a number"));
+    let missed = std::thread::scope(|scope| {
+        let start = |release| scope.spawn(move || measure(release, pairs));
+        let guests: Vec<_> = Release::selected().into_iter().map(start).collect();
+        guests
+            .into_iter()
+            .any(|guest| !guest.join().unwrap_or(false))
+    });
+    ExitCode::from(u8::from(missed))
 }
 
 /// Whether the targets are met.
@@ -31,40 +40,44 @@ fn measure(release: Release, pairs: usize) -> bool {
     guest
         .root("for pid in $(pgrep -x 'slurm.*|munged'); do taskset -apc 0 $pid; done")
         .ok();
-    let most = report(&guest, "srun -n4 true", pairs);
-    report(
-        &guest,
-        "srun -n4 -c2 --gpus=4 --exclusive true",
-        pairs.div_ceil(6),
-    );
+    let most = report(&guest, CPU_STEP, COPIES, "auto", pairs);
+    // Under `auto`, the first copy would leave the others nothing to move.
+    report(&guest, GPU_STEP, COPIES, "report", pairs.div_ceil(5));
+    report(&guest, CPU_STEP, 1, "auto", pairs);
     most < TIME_TARGET && with.saturating_sub(without) < MEMORY_TARGET
 }
 
-/// Prints what the plugin adds to a step. Returns the top of the quiet half's interval, in percent.
-///
-/// The host's speed can halve for seconds at a time. Choosing pairs by their sum leaves those times
-/// out, and favours neither side.
-fn report(guest: &Guest, step: &str, pairs: usize) -> f64 {
-    let mut times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
-        .flat_map(|_| time_pairs(guest, step))
+/// Prints what one copy adds to a step, and returns the top of the interval, in percent.
+fn report(guest: &Guest, step: &str, copies: usize, mode: &str, pairs: usize) -> f64 {
+    let plugstack = install_copies(guest, copies, mode);
+    let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
+        .flat_map(|_| time_pairs(guest, step, &plugstack))
         .collect();
-    times.sort_by(|a, b| (a[0] + a[1]).total_cmp(&(b[0] + b[1])));
-    let summarise = |which: &str, times: &[[f64; 2]]| {
-        let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
-        let [low, added, high] = median(
-            times
-                .iter()
-                .map(|[with, without]| 100.0 * (with / without - 1.0)),
-        );
-        println!(
-            "[{}] {step}, {which} {} pairs: {alone:.0} ms alone; the plugin adds {added:.2}% (95%: {low:.2} to {high:.2})",
-            guest.release,
-            times.len()
-        );
-        high
-    };
-    summarise("all", &times);
-    summarise("the quieter", &times[..times.len() / 2])
+    let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
+    let percent = |[with, without]: &[f64; 2]| 100.0 * (with / without - 1.0) / copies as f64;
+    let [low, added, high] = median(times.iter().map(percent));
+    println!(
+        "[{}] {step}: {alone:.0} ms alone; with {copies} loaded, each adds {added:.2}% (95%: {low:.2} to {high:.2}; {} pairs)",
+        guest.release,
+        times.len()
+    );
+    high
+}
+
+/// Returns the plugstack.conf that loads them, having seen that each one runs.
+fn install_copies(guest: &Guest, copies: usize, mode: &str) -> String {
+    let line = |copy| format!("optional {PLUGIN}.{copy} default={mode}\n");
+    let plugstack: String = (1..=copies).map(line).collect();
+    let script = format!(
+        "set -e
+        for copy in $(seq {copies}); do install {PLUGIN} {PLUGIN}.$copy; done
+        echo '{plugstack}' >/etc/slurm/plugstack.conf
+        : >/var/log/slurm/n1.log
+        {GPU_STEP}
+        grep -ac local_after= /var/log/slurm/n1.log"
+    );
+    assert_eq!(guest.root(&script).ok().stdout.trim(), copies.to_string());
+    plugstack
 }
 
 /// The median, between the ends of its 95% interval by the sign test.
@@ -81,19 +94,20 @@ fn median(values: impl Iterator<Item = f64>) -> [f64; 3] {
     .map(|rank| values[rank])
 }
 
-/// Milliseconds with the plugin and without. Which goes first alternates.
-fn time_pairs(guest: &Guest, step: &str) -> Vec<[f64; 2]> {
+/// Milliseconds with this plugstack.conf and with an empty one. Which goes first alternates.
+fn time_pairs(guest: &Guest, step: &str, plugstack: &str) -> Vec<[f64; 2]> {
     let script = format!(
         r#"set -e
         taskset -pc 0 $$ >/dev/null
+        plugstack='{plugstack}'
         run() {{
-            echo "$1 {PLUGIN}" >/etc/slurm/plugstack.conf
+            echo "$1" >/etc/slurm/plugstack.conf
             while [ -n "$(squeue -h)" ]; do :; done
-            start=$EPOCHREALTIME; {step}; echo "$start $EPOCHREALTIME"
+            start=$EPOCHREALTIME; {step} && echo "$start $EPOCHREALTIME"
         }}
         for ((pair = 0; pair < {PAIRS_A_SCRIPT}; pair += 2)); do
-            with=$(run optional); echo "$with $(run '#')"
-            without=$(run '#'); echo "$(run optional) $without"
+            with=$(run "$plugstack"); without=$(run ''); echo "$with $without"
+            without=$(run ''); with=$(run "$plugstack"); echo "$with $without"
         done"#
     );
     let pair = |line: &str| {
