@@ -1,5 +1,6 @@
 //! `gpu-affinity`: see, dry-run and diagnose GPU placement.
 
+mod anchored;
 mod capture;
 mod check;
 mod doctor;

@@ -8,6 +8,7 @@ use gpu_affinity_core::health::NvLinks;
 use gpu_affinity_core::node::{Files, Node};
 use gpu_affinity_prolog::{Host, has_nvswitch, nvlink};
 
+use crate::anchored::Anchored;
 use crate::capture::{Capture, archive};
 use crate::links::{self, Link, Links, NvLinkCounts, nvidia_pairs};
 use crate::outcome::Failure;
@@ -58,10 +59,13 @@ impl Source {
 
     /// The machine, with the site's corrections.
     pub fn machine(&self, site: &Site) -> Result<Node, Failure> {
-        let mut node = match self.opened()? {
-            Opened::Export(export) => export.node.clone(),
-            _ => Node::discover(&*self.files()?).map_err(|error| self.bad(error))?,
+        let node = match self.opened()? {
+            Opened::Live => Node::discover(&Anchored::new(Path::new("/"))),
+            Opened::Directory(root) => Node::discover(&Anchored::new(root)),
+            Opened::Capture(capture) => Node::discover(&capture.files),
+            Opened::Export(export) => Ok(export.node.clone()),
         };
+        let mut node = node.map_err(|error| self.bad(error))?;
         let config = self.config.as_deref().unwrap_or(Path::new(DEFAULT_PATH));
         site.correct(&mut node)
             .map_err(|why| Failure::input(format!("{}: {why}", config.display())))?;

@@ -1,6 +1,6 @@
 //! Where discovery reads from: the live machine, a directory, or anything else that holds files.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -95,6 +95,19 @@ impl Directory {
         Self("/".into())
     }
 
+    /// [`Files::read`], for a file that has just been opened.
+    pub fn read_open(mut file: File, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let mut first = [0; 512];
+        let wanted = first.len().min(limit);
+        let length = file.read(&mut first[..wanted])?;
+        let mut bytes = first[..length].to_vec();
+        // sysfs hands over an attribute in one piece, which saves a call for each small file.
+        if length == first.len() || !path.starts_with("sys/") {
+            file.take((limit - length) as u64).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
     /// `join`, in one allocation.
     fn at(&self, path: &str) -> PathBuf {
         let mut full = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + path.len());
@@ -107,19 +120,11 @@ impl Files for Directory {
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
         // Non-blocking, so that a pipe in place of a file cannot hang the reader.
         let mut options = OpenOptions::new();
-        let mut file = options
+        let file = options
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(self.at(path))?;
-        let mut first = [0; 512];
-        let wanted = first.len().min(limit);
-        let length = file.read(&mut first[..wanted])?;
-        let mut bytes = first[..length].to_vec();
-        // sysfs hands over an attribute in one piece, which saves a call for each small file.
-        if length == first.len() || !path.starts_with("sys/") {
-            file.take((limit - length) as u64).read_to_end(&mut bytes)?;
-        }
-        Ok(bytes)
+        Self::read_open(file, path, limit)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<String>> {

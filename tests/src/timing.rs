@@ -1,7 +1,7 @@
 //! Times whole processes, from spawn to exit, for the benchmarks.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 const WARM_UP: usize = 5;
@@ -33,18 +33,27 @@ impl Contender {
         }
     }
 
-    fn milliseconds(&mut self) -> f64 {
-        let start = Instant::now();
+    /// Checks what the command prints, and then discards that, so that no pipe is timed.
+    fn prepare(&mut self) {
+        // Cargo's library path would have the loader search dozens of directories at each start.
         let output = self
             .command
+            .env_remove("LD_LIBRARY_PATH")
             .output()
             .unwrap_or_else(|error| panic!("{}: {error}", self.name));
-        let took = start.elapsed();
         let text =
             String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!((self.is_right)(&text), "{:?}: {text}", self.command);
+        self.command.stdout(Stdio::null()).stderr(Stdio::null());
+    }
+
+    fn milliseconds(&mut self) -> f64 {
+        let start = Instant::now();
+        let status = self.command.status();
+        let took = start.elapsed();
         assert!(
-            output.status.success() && (self.is_right)(&text),
-            "{:?}: {text}",
+            status.is_ok_and(|status| status.success()),
+            "{:?}",
             self.command
         );
         took.as_secs_f64() * 1e3
@@ -54,6 +63,7 @@ impl Contender {
 /// Runs the commands in turn, so that they meet the same load. Prints a line for each, and returns
 /// their medians in milliseconds.
 pub fn race<const N: usize>(mut contenders: [Contender; N], rounds: usize) -> [f64; N] {
+    contenders.iter_mut().for_each(Contender::prepare);
     let laps: Vec<[f64; N]> = (0..WARM_UP + rounds)
         .map(|_| contenders.each_mut().map(Contender::milliseconds))
         .collect();
