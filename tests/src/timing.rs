@@ -43,7 +43,11 @@ impl Contender {
             .unwrap_or_else(|error| panic!("{}: {error}", self.name));
         let text =
             String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-        assert!((self.is_right)(&text), "{:?}: {text}", self.command);
+        assert!(
+            output.status.success() && (self.is_right)(&text),
+            "{:?}: {text}",
+            self.command
+        );
         self.command.stdout(Stdio::null()).stderr(Stdio::null());
     }
 

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release};
 
-const CPU_STEP: &str = "srun -n4 true";
-const GPU_STEP: &str = "srun -n4 -c2 --gpus=4 --exclusive true";
+const CPU_SRUN: &str = "srun -n4";
+const GPU_SRUN: &str = "srun -n4 -c2 --gpus=4 --exclusive";
 const COPIES: usize = 20;
 const PAIRS_A_SCRIPT: usize = 10;
 /// The plugin is to add less than this to the step without GPUs, in percent.
@@ -40,24 +40,24 @@ fn measure(release: Release, pairs: usize) -> bool {
     guest
         .root("for pid in $(pgrep -x 'slurm.*|munged'); do taskset -apc 0 $pid; done")
         .ok();
-    let most = report(&guest, CPU_STEP, COPIES, "auto", pairs);
+    let most = report(&guest, CPU_SRUN, COPIES, "auto", pairs);
     // Under `auto`, the first copy would leave the others nothing to move.
-    report(&guest, GPU_STEP, COPIES, "report", pairs.div_ceil(5));
-    report(&guest, CPU_STEP, 1, "auto", pairs);
+    report(&guest, GPU_SRUN, COPIES, "report", pairs.div_ceil(5));
+    report(&guest, CPU_SRUN, 1, "auto", pairs);
     most < TIME_TARGET && with.saturating_sub(without) < MEMORY_TARGET
 }
 
 /// Prints what one copy adds to a step, and returns the top of the interval, in percent.
-fn report(guest: &Guest, step: &str, copies: usize, mode: &str, pairs: usize) -> f64 {
+fn report(guest: &Guest, srun: &str, copies: usize, mode: &str, pairs: usize) -> f64 {
     let plugstack = install_copies(guest, copies, mode);
     let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
-        .flat_map(|_| time_pairs(guest, step, &plugstack))
+        .flat_map(|_| time_pairs(guest, srun, &plugstack))
         .collect();
     let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
     let percent = |[with, without]: &[f64; 2]| 100.0 * (with / without - 1.0) / copies as f64;
     let [low, added, high] = median(times.iter().map(percent));
     println!(
-        "[{}] {step}: {alone:.0} ms alone; with {copies} loaded, each adds {added:.2}% (95%: {low:.2} to {high:.2}; {} pairs)",
+        "[{}] {srun} true: {alone:.0} ms alone; with {copies} loaded, each adds {added:.2}% (95%: {low:.2} to {high:.2}; {} pairs)",
         guest.release,
         times.len()
     );
@@ -73,10 +73,13 @@ fn install_copies(guest: &Guest, copies: usize, mode: &str) -> String {
         for copy in $(seq {copies}); do install {PLUGIN} {PLUGIN}.$copy; done
         echo '{plugstack}' >/etc/slurm/plugstack.conf
         : >/var/log/slurm/n1.log
-        {GPU_STEP}
-        grep -ac local_after= /var/log/slurm/n1.log"
+        {GPU_SRUN} true"
     );
-    assert_eq!(guest.root(&script).ok().stdout.trim(), copies.to_string());
+    guest.root(&script).ok();
+    assert_eq!(
+        guest.slurmd_log("n1").matches("local_after=").count(),
+        copies
+    );
     plugstack
 }
 
@@ -95,7 +98,7 @@ fn median(values: impl Iterator<Item = f64>) -> [f64; 3] {
 }
 
 /// Milliseconds with this plugstack.conf and with an empty one. Which goes first alternates.
-fn time_pairs(guest: &Guest, step: &str, plugstack: &str) -> Vec<[f64; 2]> {
+fn time_pairs(guest: &Guest, srun: &str, plugstack: &str) -> Vec<[f64; 2]> {
     let script = format!(
         r#"set -e
         taskset -pc 0 $$ >/dev/null
@@ -103,7 +106,7 @@ fn time_pairs(guest: &Guest, step: &str, plugstack: &str) -> Vec<[f64; 2]> {
         run() {{
             echo "$1" >/etc/slurm/plugstack.conf
             while [ -n "$(squeue -h)" ]; do :; done
-            start=$EPOCHREALTIME; {step} && echo "$start $EPOCHREALTIME"
+            start=$EPOCHREALTIME; {srun} true && echo "$start $EPOCHREALTIME"
         }}
         for ((pair = 0; pair < {PAIRS_A_SCRIPT}; pair += 2)); do
             with=$(run "$plugstack"); without=$(run ''); echo "$with $without"
@@ -123,9 +126,7 @@ fn time_pairs(guest: &Guest, step: &str, plugstack: &str) -> Vec<[f64; 2]> {
 fn slurmstepd_kib(guest: &Guest, control: &str) -> u64 {
     guest.configure(|site| site.plugstack(&format!("{control} {PLUGIN}")));
     let task = r#"[ $SLURM_LOCALID != 0 ] || sed -n "s/^Rss: *//p" /proc/$PPID/smaps_rollup"#;
-    let job = guest
-        .root(&format!("srun -n4 -c2 --gpus=4 --exclusive sh -c '{task}'"))
-        .ok();
+    let job = guest.root(&format!("{GPU_SRUN} sh -c '{task}'")).ok();
     job.stdout
         .trim_end_matches([' ', 'k', 'B', '\n'])
         .parse()
