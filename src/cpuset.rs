@@ -114,6 +114,13 @@ impl CpuSet {
         self.words.iter().zip(&other.words).any(|(a, b)| a & b != 0)
     }
 
+    /// [`Self::intersects`], for trying many sets against one that has few of a large machine's CPUs.
+    pub(crate) fn intersects_each(&self) -> impl Fn(&Self) -> bool + use<> {
+        let words = self.words.iter().copied().enumerate();
+        let held: Vec<(usize, u64)> = words.filter(|&(_, word)| word != 0).collect();
+        move |other| held.iter().any(|&(at, word)| other.word(at) & word != 0)
+    }
+
     fn word(&self, index: usize) -> u64 {
         self.words.get(index).copied().unwrap_or(0)
     }

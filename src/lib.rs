@@ -1,19 +1,42 @@
 //! Discovers a GPU node and plans where each task runs.
 //!
-//! Data flows one way. [`node`] reads the machine, [`step`] turns what Slurm says into a request,
-//! [`plan`] decides, [`env`](mod@env) turns the plan into variables, and [`bind`] or [`report`]
-//! applies or prints it.
+//! [`node`] reads the machine, [`config`] the words in force and [`slurm`] a step. [`place`] is the
+//! one pipeline from those to each task's CPUs, memory and variables.
+//!
+//! A module uses only those that are declared before it.
 
-pub mod bind;
-pub mod cgroup;
-pub mod config;
-pub mod cpuset;
-pub mod env;
-pub mod health;
 pub mod limits;
+
+pub mod cpuset;
+
+pub mod env;
+
+pub mod os;
+
 pub mod node;
+
+pub mod health;
+
+pub mod config;
+
+pub mod numbering;
+
 pub mod plan;
-pub mod report;
+
+pub mod network;
+
 pub mod slurm;
-pub mod step;
-pub mod sys;
+
+#[doc(hidden)]
+pub mod cores;
+
+pub mod worker;
+
+pub mod report;
+
+pub mod place;
+
+mod compat;
+
+#[allow(deprecated)]
+pub use compat::{bind, cgroup, step, sys};

@@ -23,3 +23,13 @@ pub fn quoted(text: &str) -> String {
         None => format!("{text:?}"),
     }
 }
+
+/// Untrusted text for a table, a label or a terminal. A character that could steer the terminal,
+/// break the line, hide itself or turn the writing's direction becomes `?`.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+    };
+    text.replace(steers, "?")
+}

@@ -3,16 +3,23 @@
 
 mod arguments;
 mod device;
-mod load;
 mod nic;
+mod policy;
 mod prolog;
+mod settings;
 mod site;
 mod spec;
+mod tables;
+mod words;
 
-pub use arguments::{Arguments, Resolved};
+pub use arguments::Arguments;
 pub use device::{CpuList, DeviceOverride};
-pub use load::{ConfigError, DEFAULT_PATH, distrust};
-pub use nic::{NicSettings, Placeholder, Template, VariableName};
+pub use nic::*;
+pub use policy::{AmdMask, Mem, Mode, PlaceMode, Policy, Visible, Within};
 pub use prolog::*;
-pub use site::{Address, Format, Site, SlurmSettings};
-pub use spec::{AmdMask, Mem, Mode, Policy, Spec, SpecError, Visible, Within};
+pub use settings::Settings;
+pub use site::{Address, ConfigError, DEFAULT_PATH, Format, Site, SlurmSettings};
+pub use spec::{Spec, SpecError};
+pub use tables::Tables;
+
+pub use crate::compat::config::*;

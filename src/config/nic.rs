@@ -22,28 +22,35 @@ pub struct NicSettings {
 impl NicSettings {
     /// Whether a port may serve jobs. A pattern is tried on `mlx5_0`, `mlx5_0:1` and the PCI address.
     pub fn permits(&self, nic: &Nic) -> bool {
-        let listed = |patterns: &[String]| {
-            let names = || {
-                [
-                    nic.device.clone(),
-                    nic.to_string(),
-                    nic.pci.address.to_string(),
-                ]
-            };
-            patterns
-                .iter()
-                .any(|pattern| names().iter().any(|name| matches(pattern, name)))
-        };
         let allowed = match self.allow.is_empty() {
             true => nic.fabric != Fabric::NvSwitchManagement,
-            false => listed(&self.allow),
+            false => Self::lists(&self.allow, nic),
         };
-        allowed && !listed(&self.deny)
+        allowed && !Self::lists(&self.deny, nic)
+    }
+
+    /// Whether any of these patterns matches a port.
+    pub(crate) fn lists(patterns: &[String], nic: &Nic) -> bool {
+        if patterns.is_empty() {
+            return false;
+        }
+        let names = [&nic.device, &nic.to_string(), &nic.pci.address.to_string()];
+        patterns
+            .iter()
+            .any(|pattern| names.iter().any(|name| matches(pattern, name)))
+    }
+
+    /// Whether a pattern stands for one name only.
+    pub(crate) fn is_exact(pattern: &str) -> bool {
+        !pattern.bytes().any(|byte| matches!(byte, b'*' | b'?'))
     }
 }
 
 /// Matches the whole name, with `*` for any text and `?` for one character.
 fn matches(pattern: &str, name: &str) -> bool {
+    if NicSettings::is_exact(pattern) {
+        return pattern == name;
+    }
     let name: Vec<char> = name.chars().collect();
     // `reached[n]`: the pattern so far can match the first n characters.
     let mut reached = vec![false; name.len() + 1];

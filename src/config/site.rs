@@ -6,7 +6,21 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::{DeviceOverride, NicSettings, PrologSettings, Spec};
+use crate::limits::{printable, quoted};
 use crate::node::{Node, PciAddress};
+
+/// Where the TOML is unless `config=` or `--config` says otherwise. It may be absent.
+pub const DEFAULT_PATH: &str = "/etc/slurm/gpu-affinity.toml";
+
+/// A TOML that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {why}", path.display())]
+pub struct ConfigError {
+    /// The file.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub why: String,
+}
 
 /// The contents of `gpu-affinity.toml`. An absent file is the default.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -72,10 +86,17 @@ impl Site {
                 .and_then(|span| text.get(..span.start))
                 .unwrap_or("");
             let message: Vec<&str> = error.message().lines().collect();
+            let number = before.matches('\n').count();
+            // Quoting shows what the eye misses, such as a no-break space.
+            let line = text
+                .lines()
+                .nth(number)
+                .map(|line| format!(", in {}", quoted(line)));
             format!(
-                "line {}: {}",
-                before.matches('\n').count() + 1,
-                message.join("; ")
+                "line {}: {}{}",
+                number + 1,
+                printable(&message.join("; ")),
+                line.unwrap_or_default()
             )
         })
     }

@@ -1,113 +1,11 @@
-//! The value of `--gpu-affinity`: its words, and the policy that they add up to.
+//! The value of `--gpu-affinity`.
 
 use std::fmt;
 use std::str::FromStr;
 
+use super::words::{self, Word};
+use super::{Mem, Mode, PlaceMode, Policy, Settings};
 use crate::limits::{self, quoted};
-
-/// How hard to try, weakest first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
-    /// Places nothing.
-    Off,
-    /// Changes nothing, and logs what `auto` would change.
-    Report,
-    /// Never cuts a task below its share, and never refuses.
-    #[default]
-    Auto,
-    /// Never gives a task a far CPU.
-    Strict,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Off => "off",
-            Self::Report => "report",
-            Self::Auto => "auto",
-            Self::Strict => "strict",
-        })
-    }
-}
-
-/// Which GPUs a task's variables show.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Visible {
-    /// All the step's, in PCI order.
-    #[default]
-    All,
-    /// Only the task's own.
-    Own,
-    /// What Slurm wrote.
-    Keep,
-}
-
-/// Which of ROCm's stacked masks holds the list.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum AmdMask {
-    /// `ROCR_VISIBLE_DEVICES`.
-    #[default]
-    Rocr,
-    /// `HIP_VISIBLE_DEVICES` and `CUDA_VISIBLE_DEVICES`.
-    Hip,
-}
-
-/// The memory policy to set.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Mem {
-    /// Near memory first, then any.
-    #[default]
-    Preferred,
-    /// Near memory only.
-    Bind,
-    /// None.
-    Off,
-}
-
-/// What counts as local.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Within {
-    /// The GPU's NUMA node.
-    #[default]
-    Numa,
-    /// The GPU's socket.
-    Socket,
-}
-
-/// One word of a SPEC.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Word {
-    Mode(Mode),
-    Visible(Visible),
-    Amd(AmdMask),
-    Mem(Mem),
-    Nic(bool),
-    Within(Within),
-    Trade(bool),
-    Verbose,
-}
-
-const WORDS: [(&str, Word); 19] = [
-    ("strict", Word::Mode(Mode::Strict)),
-    ("auto", Word::Mode(Mode::Auto)),
-    ("report", Word::Mode(Mode::Report)),
-    ("off", Word::Mode(Mode::Off)),
-    ("visible=all", Word::Visible(Visible::All)),
-    ("visible=own", Word::Visible(Visible::Own)),
-    ("visible=keep", Word::Visible(Visible::Keep)),
-    ("amd=rocr", Word::Amd(AmdMask::Rocr)),
-    ("amd=hip", Word::Amd(AmdMask::Hip)),
-    ("mem=preferred", Word::Mem(Mem::Preferred)),
-    ("mem=bind", Word::Mem(Mem::Bind)),
-    ("mem=off", Word::Mem(Mem::Off)),
-    ("nic=on", Word::Nic(true)),
-    ("nic=off", Word::Nic(false)),
-    ("within=numa", Word::Within(Within::Numa)),
-    ("within=socket", Word::Within(Within::Socket)),
-    ("trade=yes", Word::Trade(true)),
-    ("trade=no", Word::Trade(false)),
-    ("verbose", Word::Verbose),
-];
 
 /// The words that someone wrote. Of two that conflict, the later wins.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Deserialize)]
@@ -118,7 +16,10 @@ pub struct Spec(Vec<Word>);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SpecError {
     /// A word is not known.
-    #[error("unknown word {word}; did you mean {nearest}? The words are: {}", WORDS.map(|(name, _)| name).join(", "))]
+    #[error(
+        "unknown word {word}; did you mean {nearest}? The words are: {}",
+        words::names()
+    )]
     Unknown {
         /// The word, quoted.
         word: String,
@@ -146,6 +47,35 @@ impl FromStr for Spec {
     }
 }
 
+/// Its words in their usual spelling.
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::env::list(self.0.iter().copied().map(words::name)))
+    }
+}
+
+/// A word for every setting.
+impl From<&Settings> for Spec {
+    fn from(settings: &Settings) -> Self {
+        let policy = settings.policy;
+        Self(vec![
+            Word::Mode(settings.mode),
+            Word::Visible(policy.visible),
+            Word::Amd(policy.amd),
+            if settings.mem_local {
+                Word::MemLocal
+            } else {
+                Word::Mem(policy.mem)
+            },
+            Word::Nic(policy.nic),
+            Word::Within(policy.within),
+            Word::Trade(policy.trade),
+            Word::Workers(settings.workers),
+            Word::Verbose(policy.verbose),
+        ])
+    }
+}
+
 impl TryFrom<String> for Spec {
     type Error = SpecError;
 
@@ -156,102 +86,66 @@ impl TryFrom<String> for Spec {
 
 fn parse_word(item: &str) -> Result<Word, SpecError> {
     let lower = item.to_ascii_lowercase();
-    if let Some(&(_, word)) = WORDS.iter().find(|(name, _)| *name == lower) {
-        return Ok(word);
-    }
-    // A bare `own` or `socket` is nearest to the word that it is the value of.
-    let distance = |name: &&str| {
-        let value = name.rsplit('=').next().unwrap_or(name);
-        edit_distance(&lower, name).min(edit_distance(&lower, value) + 1)
-    };
-    let nearest = WORDS
-        .iter()
-        .map(|(name, _)| *name)
-        .min_by_key(distance)
-        .unwrap_or("auto");
-    Err(SpecError::Unknown {
+    words::find(&lower).ok_or_else(|| SpecError::Unknown {
         word: quoted(item),
-        nearest,
+        nearest: words::hint(&lower),
     })
 }
 
-fn edit_distance(from: &str, to: &str) -> usize {
-    let mut row: Vec<usize> = (0..=to.len()).collect();
-    for a in from.bytes() {
-        let mut diagonal = row[0];
-        row[0] += 1;
-        for (column, b) in to.bytes().enumerate() {
-            let best = (diagonal + usize::from(a != b))
-                .min(row[column] + 1)
-                .min(row[column + 1] + 1);
-            diagonal = std::mem::replace(&mut row[column + 1], best);
-        }
-    }
-    row[to.len()]
-}
-
 impl Spec {
+    /// What `help` prints, if it is among the words of this text.
+    pub fn help(text: &str) -> Option<String> {
+        text.split(',')
+            .any(|item| item.trim().eq_ignore_ascii_case("help"))
+            .then(words::help)
+    }
+
     /// The mode that it names, if any.
-    pub fn mode(&self) -> Option<Mode> {
+    pub fn place_mode(&self) -> Option<PlaceMode> {
         self.0.iter().rev().find_map(|word| match word {
             Word::Mode(mode) => Some(*mode),
             _ => None,
         })
     }
 
+    /// The planner's mode that it names, if any. For `near` that is `auto`.
+    pub fn mode(&self) -> Option<Mode> {
+        self.place_mode().map(PlaceMode::for_planner)
+    }
+
     /// The policy that results when these words are laid over `base`.
     pub fn over(&self, base: Policy) -> Policy {
-        self.0.iter().fold(base, |policy, word| match *word {
-            Word::Mode(mode) => Policy { mode, ..policy },
-            Word::Visible(visible) => Policy { visible, ..policy },
-            Word::Amd(amd) => Policy { amd, ..policy },
-            Word::Mem(mem) => Policy { mem, ..policy },
-            Word::Nic(nic) => Policy { nic, ..policy },
-            Word::Within(within) => Policy { within, ..policy },
-            Word::Trade(trade) => Policy { trade, ..policy },
-            Word::Verbose => Policy {
-                verbose: true,
-                ..policy
-            },
-        })
+        let mut settings = Settings::from(base);
+        self.lay_over(&mut settings);
+        settings.policy
     }
-}
 
-/// A value for every word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Policy {
-    /// `strict`, `auto`, `report` or `off`.
-    pub mode: Mode,
-    /// `visible=`.
-    pub visible: Visible,
-    /// `amd=`.
-    pub amd: AmdMask,
-    /// `mem=`.
-    pub mem: Mem,
-    /// `nic=`.
-    pub nic: bool,
-    /// `within=`.
-    pub within: Within,
-    /// `trade=`.
-    pub trade: bool,
-    /// `verbose`.
-    pub verbose: bool,
-    /// The weakest mode that the site lets a user choose.
-    pub floor: Mode,
-}
+    /// These words, followed by the other's, which win.
+    pub fn then(&self, other: &Self) -> Self {
+        Self([self.0.as_slice(), &other.0].concat())
+    }
 
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            mode: Mode::default(),
-            visible: Visible::default(),
-            amd: AmdMask::default(),
-            mem: Mem::default(),
-            nic: true,
-            within: Within::default(),
-            trade: true,
-            verbose: false,
-            floor: Mode::Off,
+    pub(super) fn names_memory(&self) -> bool {
+        self.0
+            .iter()
+            .any(|word| matches!(word, Word::Mem(_) | Word::MemLocal))
+    }
+
+    pub(super) fn lay_over(&self, settings: &mut Settings) {
+        for word in &self.0 {
+            let policy = &mut settings.policy;
+            match *word {
+                Word::Mode(mode) => settings.set_mode(mode),
+                Word::Visible(visible) => policy.visible = visible,
+                Word::Amd(amd) => policy.amd = amd,
+                Word::Mem(mem) => (policy.mem, settings.mem_local) = (mem, false),
+                Word::MemLocal => (policy.mem, settings.mem_local) = (Mem::Preferred, true),
+                Word::Nic(nic) => policy.nic = nic,
+                Word::Within(within) => policy.within = within,
+                Word::Trade(trade) => policy.trade = trade,
+                Word::Workers(workers) => settings.workers = workers,
+                Word::Verbose(verbose) => policy.verbose = verbose,
+            }
         }
     }
 }
@@ -259,6 +153,7 @@ impl Default for Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Visible;
 
     #[test]
     fn order_case_spaces_and_empty_items_do_not_matter() {
@@ -277,6 +172,19 @@ mod tests {
     }
 
     #[test]
+    fn settings_survive_as_text() {
+        let resolve =
+            |text: &str| Settings::resolve(&Default::default(), None, Some(&text.parse().unwrap()));
+        for text in [
+            "near,mem=local,within=socket,workers=no,verbose",
+            "strict,mem=bind,visible=own",
+        ] {
+            let settings = resolve(text);
+            assert_eq!(resolve(&Spec::from(&settings).to_string()), settings);
+        }
+    }
+
+    #[test]
     fn a_wrong_word_gets_the_nearest_and_the_list() {
         for (wrong, right) in [
             ("stirct", "strict"),
@@ -288,7 +196,7 @@ mod tests {
                 message.contains(&format!("\"{wrong}\"; did you mean {right}?")),
                 "{message}"
             );
-            assert!(message.contains("trade=no, verbose"));
+            assert!(message.contains("workers=off, verbose, help"));
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::PrologSettings;
 use super::finding::{Remedy, some_of};
 use super::{Card, Check, Evidence, Family, Finding, IommuMode, NvmlError, Platform, remedy};
-use crate::config::PrologSettings;
 use crate::node::PciAddress;
 
 pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {

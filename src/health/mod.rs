@@ -14,6 +14,7 @@ mod kernel_log;
 mod nvlink;
 mod platform;
 mod remedy;
+mod settings;
 
 pub use acs::peer_ports;
 pub use capability::Acs;
@@ -23,8 +24,7 @@ pub use iommu::needs_nvlinks;
 pub use kernel_log::{Fault, KernelLog, Requester};
 pub use nvlink::{FarEnd, NvLinks, NvmlError};
 pub use platform::{Distribution, Platform, asks_passthrough};
-
-use crate::config::{Action, PrologSettings};
+pub use settings::{Action, PrologSettings};
 
 /// Runs every check, and gives each finding the site's level for it.
 pub fn judge(evidence: &Evidence, settings: &PrologSettings) -> Report {

@@ -29,8 +29,11 @@ pub(super) fn discover(
 ) -> Result<Vec<Found>, FileError> {
     let mut functions: BTreeMap<PciAddress, Vec<(u8, Kfd)>> =
         bound.iter().map(|&address| (address, Vec::new())).collect();
-    for node in files::numbered(&files::list_if_present(files, ROOT)?, "") {
-        let path = format!("{ROOT}/{node}/properties");
+    let nodes = files::numbered(&files::list_if_present(files, ROOT)?, "");
+    let properties = |node| format!("{ROOT}/{node}/properties");
+    let paths: Vec<String> = nodes.iter().map(properties).collect();
+    files.ask_ahead(&paths);
+    for (node, path) in nodes.into_iter().zip(paths) {
         let text = match files.text(&path) {
             Err(error) if error.source.raw_os_error() == Some(libc::EPERM) => continue,
             other => other?,

@@ -7,11 +7,12 @@ impl Node {
     pub fn discover_devices(files: &dyn Files) -> Result<Self, FileError> {
         // Without this, an unmounted sysfs would look like a machine with no GPU.
         cpu::online(files)?;
+        let adapters = nic::Adapters::find(files)?;
         Ok(Self {
             cores: Vec::new(),
             numa: Vec::new(),
             gpus: gpu::discover(files, &[])?,
-            nics: nic::discover(files, &[])?,
+            nics: adapters.ports(files, &[]),
         })
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::OpenDirectory;
 use crate::limits::{self, quoted};
 
 /// A tree with `sys/` and `proc/`. Paths are relative to its root, and links are followed.
@@ -16,6 +17,10 @@ pub trait Files {
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
     /// The text of a symbolic link.
     fn link(&self, path: &str) -> io::Result<String>;
+
+    /// Says that these files are about to be read. A tree that asks drivers under a time limit then
+    /// asks for them all at once, when the first is read.
+    fn ask_ahead(&self, _paths: &[String]) {}
 
     /// A whole text file, trimmed.
     fn text(&self, path: &str) -> Result<String, FileError> {
@@ -95,6 +100,11 @@ impl Directory {
         Self("/".into())
     }
 
+    /// The same files, for one reading of the machine: faster, and with a time limit on drivers.
+    pub fn open(&self) -> OpenDirectory {
+        OpenDirectory::new(self.clone())
+    }
+
     /// [`Files::read`], for a file that has just been opened.
     pub fn read_open(mut file: File, path: &str, limit: usize) -> io::Result<Vec<u8>> {
         let mut first = [0; 512];
@@ -109,8 +119,9 @@ impl Directory {
     }
 
     /// `join`, in one allocation.
-    fn at(&self, path: &str) -> PathBuf {
-        let mut full = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + path.len());
+    pub(super) fn at(&self, path: &str) -> PathBuf {
+        // One more for the NUL that a system call adds.
+        let mut full = PathBuf::with_capacity(self.0.as_os_str().len() + path.len() + 2);
         full.extend([self.0.as_path(), path.as_ref()]);
         full
     }

@@ -1,27 +1,37 @@
 //! What the machine is: CPUs, NUMA nodes, GPUs and NICs, read from files under a root directory.
 //!
 //! Discovery reads sysfs and procfs attributes only. It never reads PCI config space or opens a
-//! device, either of which can wake a GPU or wait on it.
+//! device, either of which can wake a GPU or wait on it. A few attributes still call a driver, and
+//! [`Directory::open`] puts a time limit on those.
 #![forbid(unsafe_code)]
 
 mod amd;
 mod cpu;
 mod devices;
+mod drivers;
 pub(crate) mod files;
 mod gpu;
 mod intel;
 mod nic;
 mod numa;
 mod nvidia;
+mod open;
+mod outline;
 mod pci;
+mod saved;
 
 pub use amd::Kfd;
-pub use cpu::Core;
+pub use cpu::{Core, Grain};
+pub use drivers::Silence;
 pub use files::{Directory, FileError, Files};
 pub use gpu::{DeviceMinor, Driver, Gpu, GpuIndex, RenderMinor, Vendor};
 pub use nic::{Fabric, Nic};
 pub use numa::{NumaId, NumaNode};
+pub use open::OpenDirectory;
+pub use outline::Outline;
 pub use pci::{Pci, PciAddress};
+#[doc(hidden)]
+pub use saved::SAVED_FACTS;
 
 use crate::cpuset::CpuSet;
 
@@ -41,19 +51,7 @@ pub struct Node {
 impl Node {
     /// Reads the machine under `files`.
     pub fn discover(files: &dyn Files) -> Result<Self, FileError> {
-        let online = cpu::online(files)?;
-        let listed = numa::listed(files)?;
-        let numa = numa::discover(files, &listed, &online)?;
-        let mut node = Self {
-            cores: cpu::cores(files, &online, &numa)?,
-            gpus: gpu::discover(files, &numa)?,
-            nics: nic::discover(files, &numa)?,
-            numa,
-        };
-        if listed.is_empty() {
-            node.doubt_unlisted_numa(files);
-        }
-        Ok(node)
+        Ok(Outline::read(files, Grain::Core)?.node)
     }
 
     /// A kernel without NUMA support, or a container that masks the directory, lists no node.
@@ -97,11 +95,12 @@ impl Node {
 
     /// The NUMA nodes that these CPUs lie in.
     pub fn numa_of(&self, cpus: &CpuSet) -> Vec<NumaId> {
-        self.numa
-            .iter()
-            .filter(|node| node.cpus.intersects(cpus))
-            .map(|node| node.id)
-            .collect()
+        self.numa_nodes_of(cpus).map(|node| node.id).collect()
+    }
+
+    pub(crate) fn numa_nodes_of(&self, cpus: &CpuSet) -> impl Iterator<Item = &NumaNode> {
+        let intersects = cpus.intersects_each();
+        self.numa.iter().filter(move |node| intersects(&node.cpus))
     }
 
     /// The CPUs of these NUMA nodes.

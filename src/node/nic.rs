@@ -3,11 +3,18 @@
 use std::fmt;
 
 use super::files::{FileError, Files};
-use super::{NumaNode, Pci, pci};
+use super::{NumaNode, Pci, PciAddress, pci};
 use crate::limits;
 
 const RDMA: &str = "sys/class/infiniband";
 const SLINGSHOT: &str = "sys/class/cxi";
+/// What a step reads of an adapter with one port.
+const USUAL_FILES: [&str; 4] = [
+    "ports/1/state",
+    "ports/1/link_layer",
+    "ports/1/rate",
+    "ports/2/state",
+];
 
 /// The kind of network behind a port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +58,65 @@ impl fmt::Display for Nic {
 }
 
 impl Nic {
+    /// The path of one of its RDMA device's attributes.
+    pub(crate) fn device_attribute(&self, name: &str) -> String {
+        format!("{RDMA}/{}/{name}", self.device)
+    }
+
+    /// The path of one of an RDMA port's attributes.
+    pub(crate) fn port_attribute(&self, name: &str) -> Option<String> {
+        Some(format!(
+            "{RDMA}/{}/ports/{}/{name}",
+            self.device, self.port?
+        ))
+    }
+
+    /// The RDMA virtual functions that discovery passed over, since their own adapter is among
+    /// `nics`. Each comes with a port of that adapter, and is still to be read: see [`Nic::ports`].
+    pub(crate) fn virtual_functions<'a>(
+        files: &dyn Files,
+        nics: &'a [Self],
+    ) -> Vec<(Self, &'a Self)> {
+        let function = |device: String| {
+            let address = pci::linked(files, &format!("{RDMA}/{device}/device"))?;
+            let parent = physical_function(files, address)?;
+            let adapter = nics.iter().find(|nic| nic.pci.address == parent)?;
+            let pci = Pci {
+                address,
+                ..adapter.pci.clone()
+            };
+            Some((
+                Self {
+                    device,
+                    pci,
+                    ..adapter.clone()
+                },
+                adapter,
+            ))
+        };
+        let mut devices = files.list(RDMA).unwrap_or_default();
+        devices.retain(|device| !nics.iter().any(|nic| nic.device == *device));
+        devices
+            .into_iter()
+            .take(limits::NICS)
+            .filter_map(function)
+            .collect()
+    }
+
+    /// Reads all the ports of this one's RDMA device.
+    pub(crate) fn ports(&self, files: &dyn Files) -> Vec<Self> {
+        let nic = |(port, fabric, active)| Self {
+            port,
+            fabric,
+            active,
+            ..self.clone()
+        };
+        rdma_ports(files, &self.device)
+            .into_iter()
+            .map(nic)
+            .collect()
+    }
+
     /// Sorts ports into PCI order, and marks NVSwitch management ports.
     ///
     /// Their certain mark is in the adapter's VPD, which only root can read, slowly, through PCI
@@ -73,30 +139,43 @@ impl Nic {
     }
 }
 
-pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Nic>, FileError> {
-    let mut nics = Vec::new();
-    for class in [RDMA, SLINGSHOT] {
-        // A NIC never stops a step: a port that cannot be read is left out. So is a software
-        // device (rxe, siw), which has no PCI function.
-        let devices = files.list(class).unwrap_or_default().into_iter();
-        let devices: Vec<_> = devices
-            .filter_map(|name| Some((pci::linked(files, &format!("{class}/{name}/device"))?, name)))
-            .collect();
-        if devices.len() > limits::NICS {
-            return Err(FileError::bad(
-                class,
-                format!("over {} devices", limits::NICS),
-            ));
-        }
-        for (address, device) in &devices {
-            // A virtual function beside its own adapter is the same link, set aside for guests.
-            let parent = pci::linked(files, &format!("{}/physfn", address.sysfs()));
-            if devices.iter().any(|(other, _)| Some(*other) == parent) {
-                continue;
+/// The adapters, whose ports are announced but not yet read: each one's class, place and name.
+#[derive(Default)]
+pub(super) struct Adapters(Vec<(&'static str, Pci, String)>);
+
+impl Adapters {
+    pub fn find(files: &dyn Files) -> Result<Self, FileError> {
+        let mut adapters = Vec::new();
+        for class in [RDMA, SLINGSHOT] {
+            // A NIC never stops a step: a port that cannot be read is left out. So is a software
+            // device (rxe, siw), which has no PCI function.
+            let devices = files.list(class).unwrap_or_default().into_iter();
+            let devices: Vec<_> = devices
+                .filter_map(|name| Some((function_of(files, class, &name)?, name)))
+                .collect();
+            if devices.len() > limits::NICS {
+                return Err(FileError::bad(
+                    class,
+                    format!("over {} devices", limits::NICS),
+                ));
             }
-            let pci = Pci::read(files, *address, numa);
+            let physical = without_virtual_functions(files, devices).into_iter();
+            adapters.extend(physical.map(|(pci, name)| (class, pci, name)));
+        }
+        let rdma = adapters.iter().filter(|(class, ..)| *class == RDMA);
+        let paths = |(.., name): &(_, _, String)| {
+            USUAL_FILES.map(|file| [RDMA, "/", name, "/", file].concat())
+        };
+        files.ask_ahead(&rdma.flat_map(paths).collect::<Vec<_>>());
+        Ok(Self(adapters))
+    }
+
+    pub fn ports(self, files: &dyn Files, numa: &[NumaNode]) -> Vec<Nic> {
+        let mut nics = Vec::new();
+        for (class, pci, device) in self.0 {
+            let pci = pci.with_numa(files, numa);
             let ports = if class == RDMA {
-                rdma_ports(files, device)
+                rdma_ports(files, &device)
             } else {
                 vec![slingshot_port(files, &pci)]
             };
@@ -109,9 +188,41 @@ pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Nic>,
             };
             nics.extend(ports.into_iter().map(nic));
         }
+        Nic::classify(&mut nics);
+        nics
     }
-    Nic::classify(&mut nics);
-    Ok(nics)
+}
+
+fn function_of(files: &dyn Files, class: &str, name: &str) -> Option<Pci> {
+    let address = pci::linked(files, &[class, "/", name, "/device"].concat())?;
+    Some(Pci::in_tree(files, address))
+}
+
+/// A virtual function beside its own adapter is the same link, set aside for guests.
+fn without_virtual_functions(files: &dyn Files, all: Vec<(Pci, String)>) -> Vec<(Pci, String)> {
+    let is_virtual = |pci: &Pci| {
+        // The kernel lists it under the same bridge, so a function that is alone there is not one.
+        let is_beside = |other: &&Pci| other.address != pci.address && other.bridges == pci.bridges;
+        let mut beside = all
+            .iter()
+            .map(|(other, _)| other)
+            .filter(is_beside)
+            .peekable();
+        let parent = beside
+            .peek()
+            .and_then(|_| physical_function(files, pci.address));
+        beside.any(|other| Some(other.address) == parent)
+    };
+    let functions: Vec<bool> = all.iter().map(|(pci, _)| is_virtual(pci)).collect();
+    let physical = all
+        .into_iter()
+        .zip(functions)
+        .filter(|(_, is_virtual)| !is_virtual);
+    physical.map(|(adapter, _)| adapter).collect()
+}
+
+fn physical_function(files: &dyn Files, address: PciAddress) -> Option<PciAddress> {
+    pci::linked(files, &format!("{}/physfn", address.sysfs()))
 }
 
 type Port = (Option<u32>, Fabric, bool);
@@ -119,11 +230,8 @@ type Port = (Option<u32>, Fabric, bool);
 /// An adapter's ports count up from 1, so asking for the next is quicker than listing them.
 fn rdma_ports(files: &dyn Files, device: &str) -> Vec<Port> {
     let read = |port: u32| {
-        let text = |name| {
-            files
-                .text(&format!("{RDMA}/{device}/ports/{port}/{name}"))
-                .ok()
-        };
+        let directory = [RDMA, "/", device, "/ports/", &port.to_string(), "/"].concat();
+        let text = |name: &str| files.text(&[&directory, name].concat()).ok();
         let active = text("state")?.starts_with("4:");
         let fabric = match text("link_layer").as_deref() {
             Some("InfiniBand") => Fabric::InfiniBand,

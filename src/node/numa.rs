@@ -71,7 +71,7 @@ pub(super) fn discover(
     let mut seen = CpuSet::default();
     let mut nodes = Vec::new();
     for &id in ids {
-        let path = format!("{ROOT}/node{id}/cpulist");
+        let path = file_of(id, "/cpulist");
         let cpus = &files::value::<CpuSet>(files, &path)? & online;
         if cpus.intersects(&seen) {
             return Err(FileError::bad(
@@ -99,8 +99,12 @@ pub(super) fn discover(
     }
 }
 
+fn file_of(id: u32, name: &str) -> String {
+    [ROOT, "/node", &id.to_string(), name].concat()
+}
+
 fn distances(files: &dyn Files, id: u32, count: usize) -> Result<Vec<u32>, FileError> {
-    let path = format!("{ROOT}/node{id}/distance");
+    let path = file_of(id, "/distance");
     let row: Option<Vec<u32>> = files
         .text(&path)?
         .split_whitespace()

@@ -20,22 +20,68 @@ pub(super) fn discover(
                 .is_none_or(|parent| !listed.contains(&parent))
     });
     bound.extend(listed);
-    let read = |address| {
-        let text = files
-            .text(&format!("{ROOT}/{address}/information"))
-            .unwrap_or_default();
+    let directory = format!("{ROOT}/");
+    let information = |address: &PciAddress| address.between(&directory, "/information");
+    let paths: Vec<String> = bound.iter().map(information).collect();
+    files.ask_ahead(&paths);
+    // A GPU whose file is empty or withheld is still there, with nothing known of it.
+    let read = |(address, path): (PciAddress, String)| {
+        let text = files.text(&path).unwrap_or_default();
         Some((address, None, parse_information(&text)?))
     };
-    Ok(bound.into_iter().filter_map(read).collect())
+    let mut found: Vec<Found> = bound.into_iter().zip(paths).filter_map(read).collect();
+    name_unread_models(files, &mut found);
+    Ok(found)
+}
+
+/// If this is a GPU's `information` file, the link that the kernel makes when the driver binds it.
+pub(super) fn binding_of(path: &str) -> Option<String> {
+    let address = path.strip_prefix(ROOT)?.strip_suffix("/information")?;
+    Some(format!("sys/bus/pci/drivers/nvidia{address}"))
+}
+
+/// Whether an `information` file says all that it ever will.
+pub(super) fn is_complete(text: &str) -> bool {
+    match parse_information(text) {
+        Some(Driver::Nvidia { minor, uuid, .. }) => minor.is_some() && uuid.is_some(),
+        _ => true,
+    }
+}
+
+/// CUDA's default order depends on the models, so one that is unknown would leave every GPU's number
+/// in doubt. The driver looks a model up by three PCI ids, so GPUs with the same ids have the same.
+fn name_unread_models(files: &dyn Files, found: &mut [Found]) {
+    let ids = |address: PciAddress| {
+        ["device", "subsystem_vendor", "subsystem_device"]
+            .map(|name| files.text(&format!("{}/{name}", address.sysfs())).ok())
+    };
+    for position in 0..found.len() {
+        let (address, _, Driver::Nvidia { model: None, .. }) = found[position] else {
+            continue;
+        };
+        let own = ids(address);
+        let known = found.iter().find_map(|(other, _, driver)| match driver {
+            Driver::Nvidia { model, .. } if model.is_some() && !own.contains(&None) => {
+                model.clone().filter(|_| ids(*other) == own)
+            }
+            _ => None,
+        });
+        if let Driver::Nvidia { model, .. } = &mut found[position].2 {
+            *model = known;
+        }
+    }
 }
 
 /// `None` for a GPU that the admin has excluded, which CUDA does not count.
-fn parse_information(text: &str) -> Option<Driver> {
+fn parse_information<'a>(text: &'a str) -> Option<Driver> {
+    let lines: Vec<&str> = text.split('\n').map(str::trim_ascii_start).collect();
     let field = |name: &str| {
-        let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-        fields
-            .find(|(key, _)| key.trim() == name)
-            .map(|(_, value)| value.trim())
+        let value = |line: &&'a str| {
+            line.strip_prefix(name)?
+                .trim_ascii_start()
+                .strip_prefix(':')
+        };
+        lines.iter().find_map(value).map(str::trim)
     };
     if field("GPU Excluded").or_else(|| field("Blacklisted")) == Some("Yes") {
         return None;

@@ -1,6 +1,6 @@
 //! PCI addresses, a device's place in the PCI tree, and the CPUs next to it.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use super::files::{self, Files};
@@ -24,7 +24,15 @@ pub struct PciAddress {
 impl PciAddress {
     /// The function's directory in sysfs.
     pub fn sysfs(self) -> String {
-        format!("sys/bus/pci/devices/{self}")
+        self.between("sys/bus/pci/devices/", "")
+    }
+
+    /// A path with the address in it. Discovery makes many, so this allocates once.
+    pub(super) fn between(self, before: &str, after: &str) -> String {
+        let mut path = String::with_capacity(before.len() + 16 + after.len());
+        // Writing to a string cannot fail.
+        let _ = write!(path, "{before}{self}{after}");
+        path
     }
 
     /// Function 0 of the same device.
@@ -141,23 +149,28 @@ impl Pci {
         pci
     }
 
-    pub(super) fn read(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Self {
+    /// Adds the NUMA nodes that the device is next to.
+    pub(super) fn with_numa(self, files: &dyn Files, numa: &[NumaNode]) -> Self {
         Self {
-            numa: near_nodes(files, address, numa).unwrap_or_default(),
-            ..Self::in_tree(files, address)
+            numa: near_nodes(files, self.address, numa).unwrap_or_default(),
+            ..self
         }
+    }
+
+    pub(super) fn read(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Self {
+        Self::in_tree(files, address).with_numa(files, numa)
     }
 }
 
 /// The firmware's word. Where it does not know, the kernel says -1.
 pub(super) fn numa_node(files: &dyn Files, address: PciAddress) -> Option<NumaId> {
-    let path = format!("{}/numa_node", address.sysfs());
+    let path = address.between("sys/bus/pci/devices/", "/numa_node");
     files::value(files, &path).ok().map(NumaId)
 }
 
 fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Option<Vec<NumaId>> {
-    if let [only] = numa {
-        return Some(vec![only.id]);
+    if numa.len() <= 1 {
+        return numa.first().map(|only| vec![only.id]);
     }
     let with_cpus = || {
         numa.iter()

@@ -1,8 +1,8 @@
 //! From a request to each task's CPUs: quotas, then passes, then layout.
 
 use super::layout::{self, Claim};
+use super::locality::NumaIndex;
 use super::passes::{Part, Passes};
-use super::reach::Map;
 use super::request::{Pool, Request, Task};
 use super::{quota, slices};
 use crate::config::{Mode, Policy};
@@ -18,8 +18,8 @@ pub(super) struct Budget {
 
 impl Budget {
     /// `None` if nothing confines the step, or its tasks outnumber its CPUs.
-    pub fn of(map: &Map, request: &Request) -> Option<Self> {
-        let pool = usable(map, request, request.pool.cpus()?);
+    pub fn of(machine: &NumaIndex, request: &Request) -> Option<Self> {
+        let pool = usable(machine, request, request.pool.cpus()?);
         let even = pool
             .len()
             .checked_div(request.tasks.len())
@@ -37,24 +37,41 @@ impl Budget {
 }
 
 /// The online CPUs among these that `--threads-per-core` leaves.
-pub(super) fn usable(map: &Map, request: &Request, cpus: &CpuSet) -> CpuSet {
-    map.node
+pub(super) fn usable(machine: &NumaIndex, request: &Request, cpus: &CpuSet) -> CpuSet {
+    machine
+        .node
         .limit_threads(cpus, request.threads_per_core.unwrap_or(usize::MAX))
 }
 
 /// Gives each task its CPUs. Under `strict` the error lists tasks whose needs cannot all be met.
 pub(super) fn assign(
-    map: &Map,
+    machine: &NumaIndex,
     tasks: &[Task],
     budget: &Budget,
     policy: &Policy,
 ) -> Result<Vec<CpuSet>, Vec<usize>> {
-    let homes: Vec<Vec<usize>> = tasks.iter().map(|task| map.homes(&task.gpus)).collect();
-    let local: Vec<Vec<usize>> = homes
+    let slices = slices::slices(machine);
+    let parts = parts(machine, tasks, budget, policy, &slices)?;
+    Ok(lay_out(machine, tasks, &parts, &slices, &budget.pool))
+}
+
+/// How many CPUs each task takes from each NUMA node.
+pub(super) fn parts(
+    machine: &NumaIndex,
+    tasks: &[Task],
+    budget: &Budget,
+    policy: &Policy,
+    slices: &[Vec<usize>],
+) -> Result<Vec<Vec<Part>>, Vec<usize>> {
+    let gpu_numa: Vec<Vec<usize>> = tasks
         .iter()
-        .map(|homes| map.local(homes, policy.within))
+        .map(|task| machine.gpu_numa(&task.gpus))
         .collect();
-    let supply: Vec<usize> = map
+    let local: Vec<Vec<usize>> = gpu_numa
+        .iter()
+        .map(|gpu_numa| machine.local(gpu_numa, policy.within))
+        .collect();
+    let supply: Vec<usize> = machine
         .node
         .numa
         .iter()
@@ -77,27 +94,25 @@ pub(super) fn assign(
             .iter_mut()
             .for_each(|group| group.fill_most(&supply, share));
     }
-    let slices = slices::slices(map);
-    let parts = Passes::new(map, tasks, &homes, supply).run(groups, &slices, &budget.pool, share);
-    Ok(lay_out(map, tasks, &parts, &slices, &budget.pool))
+    Ok(Passes::new(machine, tasks, &gpu_numa, supply).run(groups, slices, &budget.pool, share))
 }
 
 fn lay_out(
-    map: &Map,
+    machine: &NumaIndex,
     tasks: &[Task],
     parts: &[Vec<Part>],
     slices: &[Vec<usize>],
     pool: &CpuSet,
 ) -> Vec<CpuSet> {
-    let mut place_in_node = vec![(0, 0); map.node.cores.len()];
-    for (numa, cores) in map.cores.iter().enumerate() {
+    let mut place_in_node = vec![(0, 0); machine.node.cores.len()];
+    for (numa, cores) in machine.cores.iter().enumerate() {
         cores
             .iter()
             .enumerate()
             .for_each(|(position, &core)| place_in_node[core] = (numa, position));
     }
     let mut claims: Vec<(Vec<usize>, Vec<Claim>)> =
-        map.cores.iter().map(|_| Default::default()).collect();
+        machine.cores.iter().map(|_| Default::default()).collect();
     for (task, parts) in parts.iter().enumerate() {
         for part in parts {
             let cores = tasks[task]
@@ -120,14 +135,14 @@ fn lay_out(
         }
     }
     let mut cpus = vec![CpuSet::default(); tasks.len()];
-    for (cores, (owners, claims)) in map
+    for (cores, (owners, claims)) in machine
         .cores
         .iter()
         .zip(claims)
         .filter(|(_, (owners, _))| !owners.is_empty())
     {
         let threads = |&core: &usize| {
-            map.node.cores[core]
+            machine.node.cores[core]
                 .threads
                 .iter()
                 .copied()

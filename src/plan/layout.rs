@@ -14,7 +14,7 @@ pub(super) struct Claim {
 /// up to more threads than there are.
 pub(super) fn lay_out(cores: &[Vec<u32>], claims: &[Claim]) -> Vec<Vec<u32>> {
     let attempt = |splits| {
-        Bench {
+        CoreAllocator {
             cores,
             used: vec![0; cores.len()],
             splits,
@@ -37,7 +37,7 @@ pub(super) fn lay_out(cores: &[Vec<u32>], claims: &[Claim]) -> Vec<Vec<u32>> {
     best.expect("the passes never promise more CPUs than a node has")
 }
 
-struct Bench<'a> {
+struct CoreAllocator<'a> {
     cores: &'a [Vec<u32>],
     /// How many threads of each core are taken.
     used: Vec<usize>,
@@ -45,7 +45,7 @@ struct Bench<'a> {
     splits: usize,
 }
 
-impl Bench<'_> {
+impl CoreAllocator<'_> {
     fn serve(mut self, claims: &[Claim]) -> Option<Vec<Vec<u32>>> {
         let in_slice = |claim: &Claim| {
             claim

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::config::Mem;
 use crate::cpuset::{CpuSet, ranges};
 use crate::node::{Node, NumaId};
+use crate::os::memory::KernelPolicy;
 
 /// A kind of memory policy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,6 +51,18 @@ impl fmt::Display for Memory {
     }
 }
 
+impl From<&Memory> for KernelPolicy {
+    fn from(memory: &Memory) -> Self {
+        let nodes = memory.nodes.iter().map(|id| id.0).collect();
+        match memory.policy {
+            MemoryPolicy::None => Self::None,
+            MemoryPolicy::Preferred => Self::Preferred(nodes),
+            MemoryPolicy::Bind => Self::Bind(nodes),
+            MemoryPolicy::Interleave => Self::Interleave(nodes),
+        }
+    }
+}
+
 /// The policy that `mem=` asks for. One on every node would change nothing, and is not set.
 pub(super) fn for_word(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
     let policy = match mem {
@@ -58,8 +71,8 @@ pub(super) fn for_word(node: &Node, cpus: &CpuSet, mem: Mem) -> Memory {
         Mem::Off => return Memory::default(),
     };
     let memory = next_to(node, cpus, policy);
-    let with_memory = node.numa.iter().filter(|numa| numa.has_memory).count();
-    if memory.nodes.len() < with_memory {
+    let mut with_memory = node.numa.iter().filter(|numa| numa.has_memory);
+    if with_memory.nth(memory.nodes.len()).is_some() {
         memory
     } else {
         Memory::default()
@@ -75,11 +88,14 @@ pub(super) fn next_to(node: &Node, cpus: &CpuSet, policy: MemoryPolicy) -> Memor
             .filter(|(_, numa)| numa.has_memory)
     };
     let mut nodes = Vec::new();
-    for home in node.numa.iter().filter(|numa| numa.cpus.intersects(cpus)) {
+    for home in node.numa_nodes_of(cpus) {
+        if home.has_memory {
+            nodes.push(home.id);
+            continue;
+        }
         // A node without memory borrows from the nearest that has some, and not from a GPU's.
         let remoteness = |(position, numa): &(usize, &crate::node::NumaNode)| {
             (
-                numa.id != home.id,
                 numa.cpus.is_empty(),
                 home.distances.get(*position).copied(),
                 numa.id.0.abs_diff(home.id.0),

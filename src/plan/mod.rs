@@ -4,30 +4,41 @@
 //! get the same answer.
 #![forbid(unsafe_code)]
 
+mod choose;
 mod cpus;
 mod flow;
 mod layout;
+mod locality;
 mod memory;
+mod moves;
 mod nics;
 mod note;
+mod outline;
 mod passes;
+mod picker;
 mod quota;
-mod reach;
 mod refusal;
 mod remedy;
 mod request;
 mod slices;
-mod swap;
-mod trade;
+pub(crate) mod trade;
 
+pub use choose::choose;
+pub(crate) use choose::choose_with;
+pub use locality::{Locality, NumaIndex};
 pub use memory::{Memory, MemoryPolicy};
+pub use moves::Moves;
+pub(crate) use nics::ports_down;
 pub use nics::{NicIndex, Pairing};
 pub use note::Note;
-pub use reach::{Locality, Map};
+#[doc(hidden)]
+pub use outline::read_cores_for;
+pub(crate) use picker::Unit;
 pub use refusal::{Cause, Refusal};
 pub use remedy::Remedy;
 pub use request::{CpuBind, MemBind, Need, Offer, Pool, Request, Role, Task, deal};
-pub use swap::Swap;
+
+pub use crate::compat::plan::*;
 
 use crate::config::{Mode, NicSettings, Policy};
 use crate::cpuset::CpuSet;
@@ -71,18 +82,41 @@ impl Plan {
     }
 }
 
-/// Plans a step. `report` plans as `auto` does, and `off` leaves every task as it is.
+/// Plans a step, giving tasks their shares whether or not they gain by it. [`choose`] adds the rules
+/// that decide whether to. `report` plans as `auto` does, and `off` leaves every task as it is.
 pub fn plan(
     node: &Node,
     request: &Request,
     policy: &Policy,
     nic: &NicSettings,
 ) -> Result<Plan, Refusal> {
-    let map = Map::new(node);
-    let choice = choose_cpus(&map, request, policy).map_err(|cause| {
-        let remedies = remedy::remedies(&map, request, policy, &cause);
-        Refusal::new(&map, request, policy, cause, remedies)
-    })?;
+    let machine = NumaIndex::new(node);
+    let choice = choose_or_refuse(&machine, request, policy)?;
+    let mut plan = complete(&machine, request, policy, nic, choice);
+    plan.notes.extend(ports_down(node, nic, &plan.tasks));
+    Ok(plan)
+}
+
+fn choose_or_refuse(
+    machine: &NumaIndex,
+    request: &Request,
+    policy: &Policy,
+) -> Result<Choice, Refusal> {
+    choose_cpus(machine, request, policy).map_err(|cause| {
+        let remedies = remedy::remedies(machine, request, policy, &cause);
+        Refusal::new(machine, request, policy, cause, remedies)
+    })
+}
+
+/// Adds memory, ports and notes to a choice of CPUs.
+fn complete(
+    machine: &NumaIndex,
+    request: &Request,
+    policy: &Policy,
+    nic: &NicSettings,
+    choice: Choice,
+) -> Plan {
+    let node = machine.node;
     let placed = policy.mode != Mode::Off && !is_launcher(request);
     let pairing = match placed && policy.nic && request.role == Role::Worker {
         true => Pairing::new(node, nic),
@@ -94,7 +128,7 @@ pub fn plan(
             .as_ref()
             .map_or(&task.cpus, |chosen| &chosen[rank])
             .clone();
-        let locality = map.locality(&task.gpus, &cpus);
+        let locality = machine.locality(&task.gpus, &cpus);
         let memory = match request.mem_bind {
             MemBind::Unset
                 if placed && (choice.cpus.is_some() || locality != Locality::Unknown) =>
@@ -122,46 +156,28 @@ pub fn plan(
     {
         notes.push(Note::UnknownLocality);
     }
-    let down = nics::missed(node, nic, &tasks);
-    notes.extend((!down.is_empty()).then_some(Note::PortsDown(down)));
-    Ok(Plan {
+    Plan {
         tasks,
         binds_cpus: choice.cpus.is_some(),
         ports: pairing.candidates,
         notes,
-    })
-}
-
-/// The trade that would bring a step nearer to its GPUs, if its request has an offer that gains.
-pub fn trade(node: &Node, request: &Request, policy: &Policy) -> Option<Swap> {
-    trade_on(&Map::new(node), request, policy)
+    }
 }
 
 /// How many tasks have only local CPUs as they stand.
-pub fn local_tasks(map: &Map, tasks: &[Task], policy: &Policy) -> usize {
+pub fn local_tasks(machine: &NumaIndex, tasks: &[Task], policy: &Policy) -> usize {
     tasks
         .iter()
         .filter(|task| {
-            map.locality(&task.gpus, &task.cpus)
+            machine
+                .locality(&task.gpus, &task.cpus)
                 .is_within(policy.within)
         })
         .count()
 }
 
-fn trade_on(map: &Map, request: &Request, policy: &Policy) -> Option<Swap> {
-    let barred = policy.mode == Mode::Off
-        || is_launcher(request)
-        || binding_stands(request, policy)
-        || request.mem_bind != MemBind::Unset;
-    trade::best(
-        map,
-        request,
-        policy,
-        request.offer.as_ref().filter(|_| policy.trade && !barred)?,
-    )
-}
-
-fn is_launcher(request: &Request) -> bool {
+/// Whether the step starts workers of its own, and so keeps its CPUs.
+pub fn is_launcher(request: &Request) -> bool {
     let starts_workers = |task: &Task| task.gpus.len() > 1 || request.cpu_bind == CpuBind::Unbound;
     request.role == Role::Launcher
         || matches!(request.tasks.as_slice(), [lone] if starts_workers(lone))
@@ -181,7 +197,7 @@ struct Choice {
     note: Option<Note>,
 }
 
-fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, Cause> {
+fn choose_cpus(machine: &NumaIndex, request: &Request, policy: &Policy) -> Result<Choice, Cause> {
     let leave = |note| Ok(Choice { cpus: None, note });
     let (tasks, strict) = (&request.tasks, policy.mode == Mode::Strict);
     if policy.mode == Mode::Off {
@@ -190,7 +206,7 @@ fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, 
     if is_launcher(request) {
         return leave(Some(Note::Launcher));
     }
-    let unknown = |task: &Task| map.homes(&task.gpus).is_empty();
+    let unknown = |task: &Task| machine.gpu_numa(&task.gpus).is_empty();
     match tasks.iter().position(unknown) {
         Some(task) if strict => return Err(Cause::Unknown(task)),
         Some(_) if tasks.iter().all(unknown) => return leave(None),
@@ -199,7 +215,7 @@ fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, 
     let leave_if_near = |note, cause: fn(usize) -> Cause| {
         let is_far = |task: &Task| {
             strict
-                && !map
+                && !machine
                     .locality(&task.gpus, &task.cpus)
                     .is_within(policy.within)
         };
@@ -211,17 +227,18 @@ fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, 
     if binding_stands(request, policy) {
         return leave_if_near(Note::UserBinding, Cause::FarBinding);
     }
-    let budget = match Budget::of(map, request) {
+    let budget = match Budget::of(machine, request) {
         Some(budget) => budget,
         None if request.pool == Pool::Unconfined => {
             return leave_if_near(Note::Unconfined, Cause::Unconfined);
         }
         None => return leave_if_near(Note::Overcommitted, Cause::Overcommitted),
     };
-    let chosen = cpus::assign(map, tasks, &budget, policy).map_err(|tasks| Cause::TooFewLocal {
-        tasks,
-        need: budget.need,
-    })?;
+    let chosen =
+        cpus::assign(machine, tasks, &budget, policy).map_err(|tasks| Cause::TooFewLocal {
+            tasks,
+            need: budget.need,
+        })?;
     if !strict {
         let moved: Vec<Task> = tasks
             .iter()
@@ -231,7 +248,7 @@ fn choose_cpus(map: &Map, request: &Request, policy: &Policy) -> Result<Choice, 
                 cpus: cpus.clone(),
             })
             .collect();
-        if local_tasks(map, &moved, policy) < local_tasks(map, tasks, policy) {
+        if local_tasks(machine, &moved, policy) < local_tasks(machine, tasks, policy) {
             return leave(Some(Note::SlurmIsNearer));
         }
     }

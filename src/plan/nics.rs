@@ -1,8 +1,9 @@
 //! Which ports each GPU uses. It is settled over the whole machine, so that jobs sharing a node agree.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use super::Placement;
+use super::{Note, Placement};
 use crate::config::NicSettings;
 use crate::node::{GpuIndex, Nic, Node, Pci};
 
@@ -30,16 +31,11 @@ impl Pairing {
             .chunk_by(|a, b| a.pci.address == b.pci.address)
             .collect();
         let card = |index: usize| &cards[index][0].pci;
-        let beside_gpu = |nic: &usize| {
-            (0..cards.len()).any(|index| card(index).shares_switch(&node.nics[*nic].pci))
-        };
-        let mut ports: Vec<usize> = (0..node.nics.len())
-            .filter(|&nic| node.nics[nic].active && settings.permits(&node.nics[nic]))
+        let ports: Vec<usize> = Self::candidates(node, settings)
+            .iter()
+            .map(|port| port.0)
             .collect();
-        let on_switches = ports.iter().any(beside_gpu);
-        if on_switches {
-            ports.retain(beside_gpu);
-        }
+        let on_switches = ports.iter().any(|&nic| beside_gpu(node, &node.nics[nic]));
 
         let gaps = |index| {
             ports
@@ -79,6 +75,16 @@ impl Pairing {
         }
     }
 
+    /// The active ports that the settings permit. If some share a PCIe switch with a GPU, only
+    /// those, since the others then serve storage and management.
+    pub(crate) fn candidates(node: &Node, settings: &NicSettings) -> Vec<NicIndex> {
+        let (beside, others): (Vec<_>, Vec<_>) = (0..node.nics.len())
+            .filter(|&nic| node.nics[nic].active && settings.permits(&node.nics[nic]))
+            .map(NicIndex)
+            .partition(|nic| beside_gpu(node, &node.nics[nic.0]));
+        if beside.is_empty() { others } else { beside }
+    }
+
     /// The ports of these GPUs, in PCI order.
     pub fn of(&self, gpus: &[GpuIndex]) -> Vec<NicIndex> {
         let mut nics: Vec<NicIndex> = gpus
@@ -93,21 +99,35 @@ impl Pairing {
     }
 }
 
-/// The ports that are down, and nearer to a task's GPU than any port that the task has.
-pub(super) fn missed(node: &Node, settings: &NicSettings, tasks: &[Placement]) -> Vec<String> {
-    let is_missed = |nic: &&Nic| {
-        let beats = |task: &Placement, gpu: &Pci| {
-            let held = task.nics.iter().map(|held| &node.nics[held.0].pci);
-            let best = held.filter_map(|held| gap(node, gpu, held)).min();
-            gap(node, gpu, &nic.pci).is_some_and(|gap| best.is_some_and(|best| gap < best))
-        };
-        tasks
-            .iter()
-            .any(|task| task.gpus.iter().any(|&gpu| beats(task, &node.gpu(gpu).pci)))
+fn beside_gpu(node: &Node, nic: &Nic) -> bool {
+    node.gpus.iter().any(|gpu| gpu.pci.shares_switch(&nic.pci))
+}
+
+/// A note of the ports that are down, and nearer to a task's GPU than any port that the task has.
+pub(crate) fn ports_down(node: &Node, settings: &NicSettings, tasks: &[Placement]) -> Option<Note> {
+    let is_down = |nic: &&Nic| !nic.active && settings.permits(nic);
+    let down: Vec<&Nic> = node.nics.iter().filter(is_down).collect();
+    if down.is_empty() {
+        return None;
+    }
+    // Many tasks may have one GPU, and then they have the same ports.
+    let holdings: BTreeSet<_> = tasks.iter().map(|task| (&task.gpus, &task.nics)).collect();
+    let mut held_gaps: Vec<(&Pci, Gap)> = Vec::new();
+    for (gpus, nics) in holdings {
+        held_gaps.extend(gpus.iter().filter_map(|&gpu| {
+            let gpu = &node.gpu(gpu).pci;
+            let held = nics.iter().map(|nic| &node.nics[nic.0].pci);
+            Some((gpu, held.filter_map(|nic| gap(node, gpu, nic)).min()?))
+        }));
+    }
+    let is_nearer = |nic: &&Nic| {
+        let beats =
+            |&(gpu, held): &(&Pci, Gap)| gap(node, gpu, &nic.pci).is_some_and(|gap| gap < held);
+        held_gaps.iter().any(beats)
     };
-    let down = |nic: &&Nic| !nic.active && settings.permits(nic);
-    let missed = node.nics.iter().filter(down).filter(is_missed);
-    missed.map(Nic::to_string).collect()
+    let missed = down.into_iter().filter(is_nearer);
+    let names: Vec<String> = missed.map(Nic::to_string).collect();
+    (!names.is_empty()).then_some(Note::PortsDown(names))
 }
 
 /// `None` if nothing says how near the two are.

@@ -1,7 +1,7 @@
 //! The three passes, which settle how many CPUs each task takes from each NUMA node.
 
+use super::locality::NumaIndex;
 use super::quota::Group;
-use super::reach::Map;
 use super::request::Task;
 use crate::cpuset::CpuSet;
 
@@ -15,9 +15,9 @@ pub(super) struct Part {
 }
 
 pub(super) struct Passes<'a> {
-    map: &'a Map<'a>,
+    machine: &'a NumaIndex<'a>,
     tasks: &'a [Task],
-    homes: &'a [Vec<usize>],
+    gpu_numa: &'a [Vec<usize>],
     /// The free CPUs of each NUMA node.
     supply: Vec<usize>,
     parts: Vec<Vec<Part>>,
@@ -28,15 +28,15 @@ type Seat = Option<(usize, usize)>;
 
 impl<'a> Passes<'a> {
     pub fn new(
-        map: &'a Map<'a>,
+        machine: &'a NumaIndex<'a>,
         tasks: &'a [Task],
-        homes: &'a [Vec<usize>],
+        gpu_numa: &'a [Vec<usize>],
         supply: Vec<usize>,
     ) -> Self {
         Self {
-            map,
+            machine,
             tasks,
-            homes,
+            gpu_numa,
             supply,
             parts: vec![Vec::new(); tasks.len()],
         }
@@ -60,7 +60,7 @@ impl<'a> Passes<'a> {
             }
         }
         let threads = |&core: &usize| {
-            self.map.node.cores[core]
+            self.machine.node.cores[core]
                 .threads
                 .iter()
                 .filter(|&&cpu| pool.contains(cpu))
@@ -75,8 +75,8 @@ impl<'a> Passes<'a> {
             this.in_slice(task, group, class, &mut slice_room)
         });
         self.for_open_places(&mut groups, &seats, |this, task, group, class| {
-            let homes = this.homes;
-            this.in_one_of(&homes[task], task, group, class);
+            let gpu_numa = this.gpu_numa;
+            this.in_one_of(&gpu_numa[task], task, group, class);
         });
         self.for_open_places(&mut groups, &seats, |this, task, group, class| {
             let nodes = this.nearest_first(task, group.0[class].nodes.clone());
@@ -104,8 +104,8 @@ impl<'a> Passes<'a> {
     }
 
     fn in_slice(&mut self, task: usize, group: &mut Group, class: usize, slice_room: &mut [usize]) {
-        let (node, cpus) = (self.map.node, group.0[class].each);
-        for &numa in &self.homes[task] {
+        let (node, cpus) = (self.machine.node, group.0[class].each);
+        for &numa in &self.gpu_numa[task] {
             let lives_here =
                 |gpu: &usize| node.gpus[*gpu].pci.numa.first() == Some(&node.numa[numa].id);
             let gpus: Vec<usize> = self.tasks[task]
@@ -199,12 +199,12 @@ impl<'a> Passes<'a> {
         let mut left: Vec<usize> = (0..self.tasks.len())
             .filter(|&task| self.parts[task].is_empty())
             .collect();
-        left.sort_by_key(|&task| self.homes[task].is_empty());
+        left.sort_by_key(|&task| self.gpu_numa[task].is_empty());
         let every = 0..self.supply.len();
         for &task in &left {
             let roomy = every.clone().filter(|&numa| self.supply[numa] >= share);
             if let Some(numa) =
-                roomy.min_by_key(|&numa| self.map.remoteness(&self.homes[task], numa))
+                roomy.min_by_key(|&numa| self.machine.remoteness(&self.gpu_numa[task], numa))
             {
                 self.take(
                     task,
@@ -244,7 +244,7 @@ impl<'a> Passes<'a> {
     }
 
     fn nearest_first(&self, task: usize, mut nodes: Vec<usize>) -> Vec<usize> {
-        nodes.sort_by_cached_key(|&numa| self.map.remoteness(&self.homes[task], numa));
+        nodes.sort_by_cached_key(|&numa| self.machine.remoteness(&self.gpu_numa[task], numa));
         nodes
     }
 }

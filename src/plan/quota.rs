@@ -90,6 +90,12 @@ impl Group {
         }
         let mut rising: Vec<usize> = (0..self.0.len()).collect();
         let mut level = need;
+        // A lone class competes with nobody, so it can rise at once as far as its nodes reach.
+        if let [only] = &mut self.0[..] {
+            let room: usize = only.nodes.iter().map(|&node| supply[node]).sum();
+            only.each = (room / only.places).min(share).max(need);
+            return Ok(());
+        }
         while level < share && !rising.is_empty() {
             rising
                 .iter()

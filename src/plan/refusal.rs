@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use super::reach::Map;
+use super::cpus;
+use super::locality::NumaIndex;
 use super::remedy::Remedy;
 use super::request::Request;
-use crate::config::Policy;
+use super::trade::is_allowed;
+use crate::config::{Policy, Within};
 use crate::cpuset::{CpuSet, ranges};
 use crate::node::GpuIndex;
 
@@ -37,20 +39,51 @@ pub struct Refusal {
     /// The changes that would each let the step run.
     pub remedies: Vec<Remedy>,
     evidence: String,
+    /// The CPUs that count as local to the refused tasks.
+    local: CpuSet,
+    /// Whether this is a step, which may run in a job that an earlier command made.
+    is_step: bool,
+    within: Within,
 }
 
 impl Refusal {
     pub(super) fn new(
-        map: &Map,
+        machine: &NumaIndex,
         request: &Request,
         policy: &Policy,
         cause: Cause,
         remedies: Vec<Remedy>,
     ) -> Self {
         Self {
-            evidence: evidence(map, request, policy, &cause),
+            evidence: evidence(machine, request, policy, &cause),
+            local: machine.local_cpus(&gpus_of(request, &cause), policy.within),
+            is_step: request.offer.is_some(),
+            within: policy.within,
             cause,
             remedies,
+        }
+    }
+
+    /// Adds that the job's other steps run on these CPUs, if that is part of the cause.
+    #[doc(hidden)]
+    pub fn beside(mut self, busy: &CpuSet) -> Self {
+        let busy = busy & &self.local;
+        if matches!(self.cause, Cause::TooFewLocal { .. }) && !busy.is_empty() {
+            self.evidence += &format!(", while other steps of the job run on {busy}");
+            // They would be there on a whole node too.
+            self.remedies.retain(|remedy| *remedy != Remedy::Exclusive);
+        }
+        self
+    }
+
+    /// A remedy as this user has to type it.
+    fn spell(&self, remedy: &Remedy) -> String {
+        match remedy {
+            // In a job, srun's `--exclusive` means something else.
+            Remedy::Exclusive if self.is_step => format!("{remedy} when you ask for the job"),
+            // A SPEC replaces the one before it whole.
+            Remedy::Trade if self.within == Within::Socket => format!("{remedy},within=socket"),
+            _ => remedy.to_string(),
         }
     }
 }
@@ -59,10 +92,10 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "strict placement is impossible: {}.", self.evidence)?;
-        let remedies: Vec<String> = self.remedies.iter().map(Remedy::to_string).collect();
+        let remedies: Vec<String> = self.remedies.iter().map(|r| self.spell(r)).collect();
         match remedies.as_slice() {
             [] => f.write_str(
-                "this site enforces strict, and no flag cures this step: ask an administrator",
+                "this site enforces strict, and no option lets this step run: ask an administrator",
             ),
             [only] => write!(f, "try {only}"),
             [first, second] => write!(f, "try {first} or {second}"),
@@ -71,38 +104,45 @@ impl fmt::Display for Refusal {
     }
 }
 
-fn evidence(map: &Map, request: &Request, policy: &Policy, cause: &Cause) -> String {
-    let tasks = match cause {
-        Cause::TooFewLocal { tasks, .. } => tasks.as_slice(),
+fn tasks_of(cause: &Cause) -> &[usize] {
+    match cause {
+        Cause::TooFewLocal { tasks, .. } => tasks,
         Cause::Unknown(task)
         | Cause::FarBinding(task)
         | Cause::Unconfined(task)
         | Cause::Overcommitted(task) => std::slice::from_ref(task),
-    };
+    }
+}
+
+fn gpus_of(request: &Request, cause: &Cause) -> Vec<GpuIndex> {
+    let tasks = tasks_of(cause).iter();
     let mut gpus: Vec<GpuIndex> = tasks
-        .iter()
         .flat_map(|&task| request.tasks[task].gpus.clone())
         .collect();
     gpus.sort_unstable();
     gpus.dedup();
-    let (named, local) = (name(map, &gpus), map.local_cpus(&gpus, policy.within));
+    gpus
+}
+
+fn evidence(machine: &NumaIndex, request: &Request, policy: &Policy, cause: &Cause) -> String {
+    let (tasks, gpus) = (tasks_of(cause), gpus_of(request, cause));
+    let (named, local) = (
+        name(machine, &gpus),
+        machine.local_cpus(&gpus, policy.within),
+    );
     let (first, held) = (
         &request.tasks[tasks[0]],
         request.pool.cpus().cloned().unwrap_or_default(),
     );
     let far = |task: usize| {
         format!(
-            "task {task} is on CPUs {}, but the CPUs next to {named} are {local}",
+            "task {task} is on CPUs {}, but the CPUs near {named} are {local}",
             first.cpus
         )
     };
     match *cause {
         Cause::TooFewLocal { need, .. } => {
-            let cpus = if need == 1 {
-                "1 CPU".to_owned()
-            } else {
-                format!("{need} CPUs")
-            };
+            let cpus = count(need);
             let wish = match tasks {
                 [task] => format!("task {task} needs {cpus}"),
                 _ => format!(
@@ -110,20 +150,27 @@ fn evidence(map: &Map, request: &Request, policy: &Policy, cause: &Cause) -> Str
                     ranges(tasks.iter().map(|&task| task as u32))
                 ),
             };
-            let verb = if gpus.len() == 1 { "has" } else { "share" };
-            format!(
-                "{wish}, but {named} {verb} {} ({local}), {}",
-                local.len(),
-                holding(map, request, &held, &local)
-            )
+            let (has, them) = if gpus.len() == 1 {
+                ("has", "it")
+            } else {
+                ("have", "them")
+            };
+            let near = format!("{} near {them} ({local})", count(local.len()));
+            match holding(machine, request, policy, &local) {
+                Some(holding) if local.len() >= need * tasks.len() => {
+                    format!("{wish}. {named} {has} {near}, but {holding}")
+                }
+                Some(holding) => format!("{wish}, but {named} {has} only {near}, and {holding}"),
+                None => format!("{wish}, but {named} {has} only {near}"),
+            }
         }
         Cause::Unknown(task) if gpus.is_empty() => {
-            format!("which GPU task {task} has is not known")
+            format!("it is not known which GPU task {task} has")
         }
         Cause::Unknown(task) => format!(
-            "the firmware does not say which CPUs are next to {named}, of task {task}; an administrator can, under [devices] in the TOML, which `gpu-affinity import` prints for a cloud VM"
+            "the firmware does not say which CPUs are next to {named}, which task {task} uses. An administrator can list them under [devices] in the TOML; on a cloud VM, `gpu-affinity import` prints that table"
         ),
-        Cause::FarBinding(task) => format!("by --cpu-bind {}", far(task)),
+        Cause::FarBinding(task) => format!("with this --cpu-bind, {}", far(task)),
         Cause::Unconfined(task) => format!(
             "{}, and nothing confines the step to CPUs of its own (ConstrainCores, task/affinity)",
             far(task)
@@ -136,21 +183,41 @@ fn evidence(map: &Map, request: &Request, policy: &Policy, cause: &Cause) -> Str
     }
 }
 
-fn holding(map: &Map, request: &Request, held: &CpuSet, local: &CpuSet) -> String {
-    let usable = (&super::cpus::usable(map, request, held) & local).len();
-    match usable {
-        0 => format!("and the step holds none of them: its CPUs are {held}"),
-        _ if usable == local.len() => format!("and the step's CPUs are {held}"),
-        _ => format!("and the step can use {usable} of them: its CPUs are {held}"),
+fn count(cpus: usize) -> String {
+    format!("{cpus} CPU{}", if cpus == 1 { "" } else { "s" })
+}
+
+/// How many of the local CPUs the step can have, unless it can have them all.
+fn holding(
+    machine: &NumaIndex,
+    request: &Request,
+    policy: &Policy,
+    local: &CpuSet,
+) -> Option<String> {
+    let offer = request.offer.as_ref();
+    let offer = offer.filter(|offer| offer.job != offer.step && is_allowed(request, policy));
+    let held = offer.map(|offer| &offer.job).or(request.pool.cpus())?;
+    match ((&cpus::usable(machine, request, held) & local).len(), offer) {
+        (usable, _) if usable == local.len() => None,
+        (0, None) => Some(format!("the step holds none of them: its CPUs are {held}")),
+        (usable, None) => Some(format!(
+            "the step can use only {usable} of them: its CPUs are {held}"
+        )),
+        (0, _) => Some(format!(
+            "the job has none of them for this step: it can have {held}"
+        )),
+        (usable, _) => Some(format!(
+            "the job has only {usable} of them for this step: it can have {held}"
+        )),
     }
 }
 
 /// `GPUs 0-1 (0000:07:00.0, 0000:0f:00.0)`, numbered in PCI order over the machine.
-fn name(map: &Map, gpus: &[GpuIndex]) -> String {
+fn name(machine: &NumaIndex, gpus: &[GpuIndex]) -> String {
     let mut addresses: Vec<String> = gpus
         .iter()
         .take(4)
-        .map(|&gpu| map.node.gpu(gpu).to_string())
+        .map(|&gpu| machine.node.gpu(gpu).to_string())
         .collect();
     addresses.extend((gpus.len() > 4).then(|| "...".to_owned()));
     let noun = if gpus.len() == 1 { "GPU" } else { "GPUs" };

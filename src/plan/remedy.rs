@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::reach::Map;
+use super::locality::NumaIndex;
 use super::refusal::Cause;
-use super::request::{CpuBind, MemBind, Need, Offer, Pool, Request};
-use super::{choose_cpus, cpus, trade_on};
+use super::request::{CpuBind, Need, Offer, Pool, Request};
+use super::trade::{self, Terms};
+use super::{choose_cpus, cpus};
 use crate::config::{Mode, Policy, Within};
 use crate::cpuset::CpuSet;
+use crate::node::{Core, GpuIndex};
 
 /// One change to the command line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl fmt::Display for Remedy {
 }
 
 pub(super) fn remedies(
-    map: &Map,
+    machine: &NumaIndex,
     request: &Request,
     policy: &Policy,
     cause: &Cause,
@@ -72,18 +74,18 @@ pub(super) fn remedies(
     let mut remedies = Vec::new();
     let mut offer_if = |remedy, works: bool| remedies.extend(works.then_some(remedy));
     if let Cause::TooFewLocal { need, .. } = *cause {
-        if let Some(fewer) = fewer_cpus(map, request, policy, need) {
+        if let Some(fewer) = fewer_cpus(machine, request, policy, need) {
             offer_if(fewer, true);
         }
         offer_if(
             Remedy::Exclusive,
-            on_whole_node(map, request).is_some_and(|whole| works(map, &whole, policy)),
+            works_on_whole_node(machine, request, policy),
         );
         offer_if(
             Remedy::Trade,
             !policy.trade
                 && works(
-                    map,
+                    machine,
                     request,
                     &Policy {
                         trade: true,
@@ -98,7 +100,7 @@ pub(super) fn remedies(
     };
     offer_if(
         Remedy::DropCpuBind,
-        matches!(cause, Cause::FarBinding(_)) && works(map, &unbound, policy),
+        matches!(cause, Cause::FarBinding(_)) && works(machine, &unbound, policy),
     );
     let wider = Policy {
         within: Within::Socket,
@@ -106,38 +108,44 @@ pub(super) fn remedies(
     };
     offer_if(
         Remedy::WithinSocket,
-        policy.within == Within::Numa && works(map, request, &wider),
+        policy.within == Within::Numa && works(machine, request, &wider),
     );
     offer_if(
         Remedy::Auto,
-        policy.floor < Mode::Strict && fits(map, request),
+        policy.floor < Mode::Strict && fits(machine, request),
     );
     remedies
 }
 
 /// Whether the step runs as it is, or after a trade.
-fn works(map: &Map, request: &Request, policy: &Policy) -> bool {
-    choose_cpus(map, request, policy).is_ok() || trade_on(map, request, policy).is_some()
+fn works(machine: &NumaIndex, request: &Request, policy: &Policy) -> bool {
+    choose_cpus(machine, request, policy).is_ok()
+        || trade::best(machine, request, &(*policy).into(), &Terms::default()).is_some()
 }
 
 /// Whether the job has the CPUs that its tasks ask for, wherever those are.
-fn fits(map: &Map, request: &Request) -> bool {
+fn fits(machine: &NumaIndex, request: &Request) -> bool {
     match (&request.pool, request.need.cpus()) {
         (Pool::Job(job), Some(each)) => {
-            each * request.tasks.len() <= cpus::usable(map, request, job).len()
+            each * request.tasks.len() <= cpus::usable(machine, request, job).len()
         }
         _ => true,
     }
 }
 
-fn fewer_cpus(map: &Map, request: &Request, policy: &Policy, need: usize) -> Option<Remedy> {
+fn fewer_cpus(
+    machine: &NumaIndex,
+    request: &Request,
+    policy: &Policy,
+    need: usize,
+) -> Option<Remedy> {
     let asking = |each: usize| Request {
         need: Need::PerTask(each),
         ..request.clone()
     };
     let in_job = |job: &CpuSet, each| {
         choose_cpus(
-            map,
+            machine,
             &Request {
                 pool: Pool::Job(job.clone()),
                 ..asking(each)
@@ -152,7 +160,7 @@ fn fewer_cpus(map: &Map, request: &Request, policy: &Policy, need: usize) -> Opt
         _ => request
             .offer
             .as_ref()
-            .filter(|_| policy.trade && request.mem_bind == MemBind::Unset)
+            .filter(|_| trade::is_allowed(request, policy))
             .map(|offer| (&offer.job, Some(offer)))?,
     };
     let with_exclusive = offer.is_some_and(|offer| !offer.job_is_fixed);
@@ -162,7 +170,7 @@ fn fewer_cpus(map: &Map, request: &Request, policy: &Policy, need: usize) -> Opt
         .rev()
         .copied();
     let cpus = possible.find(|&each| {
-        offer.is_none_or(|offer| trades_into_place(map, &asking(each), policy, offer, each))
+        offer.is_none_or(|offer| trades_into_place(machine, &asking(each), policy, offer, each))
     })?;
     Some(Remedy::FewerCpus {
         cpus,
@@ -171,68 +179,63 @@ fn fewer_cpus(map: &Map, request: &Request, policy: &Policy, need: usize) -> Opt
     })
 }
 
-/// Whether a step of `each` CPUs a task works, on the first cores of the job as Slurm gives them.
+/// Whether a step of `each` CPUs a task works wherever in the job Slurm puts it. Slurm's choice
+/// depends on its release and on the other steps, so the step is tried on the job's first cores
+/// and on its last.
 fn trades_into_place(
-    map: &Map,
+    machine: &NumaIndex,
     request: &Request,
     policy: &Policy,
     offer: &Offer,
     each: usize,
 ) -> bool {
-    let usable = cpus::usable(map, request, &offer.job);
-    let (mut step, mut missing) = (CpuSet::default(), each * request.tasks.len());
-    for core in &map.node.cores {
-        if missing > 0 {
-            step.extend(
-                core.threads
-                    .iter()
-                    .copied()
-                    .filter(|&cpu| offer.job.contains(cpu)),
-            );
-            missing = missing.saturating_sub(
-                core.threads
-                    .iter()
-                    .filter(|&&cpu| usable.contains(cpu))
-                    .count(),
-            );
-        }
-    }
-    let offer = Some(Offer {
-        step: step.clone(),
-        ..offer.clone()
-    });
-    let mut smaller = Request {
-        pool: Pool::Step(step.clone()),
-        offer,
-        ..request.clone()
+    let starting_on = |cores: &mut dyn Iterator<Item = &Core>| {
+        let count = each * request.tasks.len();
+        let mut smaller = trade::started_on(machine.node, cores, &offer.job, count, request);
+        smaller.offer = smaller.pool.cpus().map(|step| Offer {
+            step: step.clone(),
+            ..offer.clone()
+        });
+        works(machine, &smaller, policy)
     };
-    smaller
-        .tasks
-        .iter_mut()
-        .for_each(|task| task.cpus = step.clone());
-    works(map, &smaller, policy)
+    let cores = &machine.node.cores;
+    starting_on(&mut cores.iter()) && starting_on(&mut cores.iter().rev())
 }
 
-/// The request as `--exclusive` would make it. That job holds every GPU, so its step can trade only
-/// if it uses them all.
-fn on_whole_node(map: &Map, request: &Request) -> Option<Request> {
-    let used: BTreeSet<_> = request.tasks.iter().flat_map(|task| &task.gpus).collect();
-    let all = map.node.cpus();
-    if used.len() < map.node.gpus.len() {
-        return None;
-    }
-    match (&request.pool, &request.offer) {
-        (Pool::Job(job), _) if *job != all => Some(Request {
+/// Whether the step works in a job that holds the whole node. That job has every GPU, and Slurm may
+/// give the step others than it has now. So each run of as many neighbouring GPUs is tried too.
+fn works_on_whole_node(machine: &NumaIndex, request: &Request, policy: &Policy) -> bool {
+    let all = machine.node.cpus();
+    let whole = match (&request.pool, &request.offer) {
+        (Pool::Job(job), _) if *job != all => Request {
             pool: Pool::Job(all),
             ..request.clone()
-        }),
-        (_, Some(offer)) if offer.job != all => Some(Request {
+        },
+        // Slurm would give the step other cores as well, and only a trade makes up for that.
+        (_, Some(offer)) if offer.job != all && trade::is_allowed(request, policy) => Request {
             offer: Some(Offer {
                 job: all,
                 ..offer.clone()
             }),
             ..request.clone()
-        }),
-        _ => None,
-    }
+        },
+        _ => return false,
+    };
+    let used: BTreeSet<GpuIndex> = request
+        .tasks
+        .iter()
+        .flat_map(|task| &task.gpus)
+        .copied()
+        .collect();
+    let mut gpus: Vec<GpuIndex> = machine.node.gpu_indices().collect();
+    gpus.sort_by_key(|&gpu| &machine.node.gpu(gpu).pci.numa);
+    let works_with = |others: &[GpuIndex]| {
+        let mut request = whole.clone();
+        for gpu in request.tasks.iter_mut().flat_map(|task| &mut task.gpus) {
+            *gpu = others[used.range(..*gpu).count()];
+        }
+        works(machine, &request, policy)
+    };
+    let may_differ = (1..gpus.len()).contains(&used.len());
+    works(machine, &whole, policy) && (!may_differ || gpus.windows(used.len()).all(works_with))
 }

@@ -1,170 +1,270 @@
-//! Trading a step's cores for as many others of its job.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Whether a step gains by trading its cores for as many others, and for which.
 
 use super::cpus::{self, Budget};
-use super::reach::Map;
-use super::request::{Offer, Pool, Request};
-use super::swap::Swap;
-use crate::config::Policy;
+use super::locality::NumaIndex;
+use super::moves::Moves;
+use super::picker::{CorePicker, Home};
+use super::request::{CpuBind, MemBind, Offer, Pool, Request, Task};
+use super::{binding_stands, choose, choose_cpus, is_launcher, slices};
+use crate::config::{Mode, PlaceMode, Policy, Settings, Within};
 use crate::cpuset::CpuSet;
+use crate::node::{Core, GpuIndex, Node};
 
-/// The trade that gains the most, if any gains.
-pub(super) fn best(map: &Map, request: &Request, policy: &Policy, offer: &Offer) -> Option<Swap> {
-    let holding = |cpus: &CpuSet| Request {
-        pool: Pool::Step(cpus.clone()),
+/// What the job's other steps mean for a trade.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Terms {
+    /// The step's CPUs that it must keep.
+    pub pinned: CpuSet,
+    /// The CPUs that other GPUs are likely to need, which it takes last.
+    pub wanted: CpuSet,
+    /// Whether the step has to move in any case, so that a trade need only be no worse.
+    pub displaced: bool,
+    /// Whether the caller places with [`super::plan`], and counts only local tasks and their CPUs.
+    pub by_shares: bool,
+}
+
+/// Each GPU's slice, as CPUs.
+pub(crate) fn slice_cpus(machine: &NumaIndex) -> Vec<CpuSet> {
+    let threads = |&core: &usize| machine.node.cores[core].threads.iter().copied();
+    let slices = slices::slices(machine);
+    slices
+        .iter()
+        .map(|cores| cores.iter().flat_map(threads).collect())
+        .collect()
+}
+
+/// Whether the mode and the user's own bindings let the step trade.
+pub(crate) fn is_allowed(request: &Request, policy: &Policy) -> bool {
+    // `none` binds a launcher to no place, and its workers gain as any others do.
+    let unbound_launcher = request.cpu_bind == CpuBind::Unbound && is_launcher(request);
+    policy.mode != Mode::Off
+        && policy.trade
+        && request.mem_bind != MemBind::Fixed
+        && (unbound_launcher || !binding_stands(request, policy))
+}
+
+/// The trade within the request's offer that brings the step nearest to its GPUs, if any gains.
+pub(crate) fn best(
+    machine: &NumaIndex,
+    request: &Request,
+    settings: &Settings,
+    terms: &Terms,
+) -> Option<Moves> {
+    let offer = request.offer.as_ref()?;
+    let policy = &Policy {
+        mode: if settings.mode == PlaceMode::Near {
+            Mode::Strict
+        } else {
+            settings.policy.mode
+        },
+        ..settings.policy
+    };
+    let is_known = |task: &Task| !machine.gpu_numa(&task.gpus).is_empty();
+    if !is_allowed(request, policy) || !request.tasks.iter().any(is_known) {
+        return None;
+    }
+    let slices = slice_cpus(machine);
+    let home = |gpus: &[GpuIndex]| Home::new(machine, &slices, gpus);
+    let trade = Trade {
+        machine,
+        request,
+        by_shares: terms.by_shares,
+        settings,
+        policy,
+        offer,
+        homes: match is_launcher(request) {
+            true => launched_on(machine, request).chunks(1).map(home).collect(),
+            false => request.tasks.iter().map(|task| home(&task.gpus)).collect(),
+        },
+    };
+    let moves = trade.pick(terms).filter(|moves| !moves.is_empty())?;
+    let (before, after) = (trade.score(&Moves::default()), Some(trade.score(&moves)?));
+    (after > before || (terms.displaced && after == before)).then_some(moves)
+}
+
+/// The request once the step, which was on `cpus`, has moved.
+pub(crate) fn moved(request: &Request, cpus: &CpuSet, moves: &Moves) -> Request {
+    let task = |task: &Task| Task {
+        gpus: task.gpus.clone(),
+        cpus: moves.apply(&task.cpus),
+    };
+    Request {
+        tasks: request.tasks.iter().map(task).collect(),
+        pool: Pool::Step(moves.apply(cpus)),
+        offer: None,
+        ..*request
+    }
+}
+
+/// The request for a step of `count` usable CPUs, on the first of `cores` that its job has.
+pub(crate) fn started_on<'a>(
+    node: &Node,
+    cores: impl Iterator<Item = &'a Core>,
+    job: &CpuSet,
+    count: usize,
+    request: &Request,
+) -> Request {
+    let usable = node.limit_threads(job, request.threads_per_core.unwrap_or(usize::MAX));
+    let (mut step, mut in_order) = (CpuSet::default(), Vec::<u32>::new());
+    for core in cores {
+        if in_order.len() < count {
+            step.extend(
+                core.threads
+                    .iter()
+                    .copied()
+                    .filter(|&cpu| job.contains(cpu)),
+            );
+            in_order.extend(core.threads.iter().filter(|&&cpu| usable.contains(cpu)));
+        }
+    }
+    let mut request = Request {
+        pool: Pool::Step(step),
         ..request.clone()
     };
-    let own = Budget::of(map, &holding(&offer.step))?;
-    let wide = Budget {
-        pool: cpus::usable(map, request, &offer.job),
-        ..own.clone()
-    };
-    let ideal = cpus::assign(map, &request.tasks, &wide, policy).ok()?;
-    let swap = Basket::new(map, offer, &wide.pool).fill(request, policy, &ideal)?;
-
-    let score = |budget: &Budget| {
-        let given = cpus::assign(map, &request.tasks, budget, policy).ok()?;
-        let local = request
-            .tasks
-            .iter()
-            .zip(&given)
-            .filter(|(task, cpus)| map.locality(&task.gpus, cpus).is_within(policy.within));
-        Some(local.fold((0, 0), |(tasks, total), (_, cpus)| {
-            (tasks + 1, total + cpus.len())
-        }))
-    };
-    let after = score(&Budget::of(map, &holding(&swap.apply(&offer.step)))?)?;
-    (Some(after) > score(&own) && after.0 >= super::local_tasks(map, &request.tasks, policy))
-        .then_some(swap)
+    let masks = in_order
+        .chunks((count / request.tasks.len().max(1)).max(1))
+        .cycle();
+    for (task, mask) in request.tasks.iter_mut().zip(masks) {
+        task.cpus = mask.iter().copied().collect();
+    }
+    request
 }
 
-/// The cores chosen so far, out of as many as the step has.
-struct Basket<'a> {
-    map: &'a Map<'a>,
+/// Whether the step would run on the CPUs that it has.
+pub(crate) fn runs(machine: &NumaIndex, request: &Request, policy: &Policy) -> bool {
+    choose_cpus(machine, request, policy).is_ok()
+}
+
+/// A launcher's GPUs: one of each NUMA node first, so that few cores are spread over them all.
+fn launched_on(machine: &NumaIndex, request: &Request) -> Vec<GpuIndex> {
+    let mut gpus: Vec<GpuIndex> = request
+        .tasks
+        .iter()
+        .flat_map(|t| &t.gpus)
+        .copied()
+        .collect();
+    gpus.sort_unstable();
+    gpus.dedup();
+    let (all, numa) = (gpus.clone(), |gpu| &machine.node.gpu(gpu).pci.numa);
+    gpus.sort_by_cached_key(|&gpu| {
+        let is_earlier_neighbour = |other: &&GpuIndex| **other < gpu && numa(**other) == numa(gpu);
+        all.iter().filter(is_earlier_neighbour).count()
+    });
+    gpus
+}
+
+struct Trade<'a> {
+    machine: &'a NumaIndex<'a>,
+    request: &'a Request,
+    by_shares: bool,
+    settings: &'a Settings,
+    /// What the step tries first: under `near`, `strict`.
+    policy: &'a Policy,
     offer: &'a Offer,
-    pool: &'a CpuSet,
-    core_of: BTreeMap<u32, usize>,
-    own: BTreeSet<usize>,
-    chosen: BTreeSet<usize>,
-    /// For each NUMA node, the chosen CPUs that no task has claimed yet.
-    spare: Vec<usize>,
+    /// One for each task, or for each GPU of a launcher.
+    homes: Vec<Home>,
 }
 
-impl<'a> Basket<'a> {
-    fn new(map: &'a Map<'a>, offer: &'a Offer, pool: &'a CpuSet) -> Self {
-        let cores = map.node.cores.iter().enumerate();
-        let core_of = cores
-            .flat_map(|(index, core)| core.threads.iter().map(move |&cpu| (cpu, index)))
-            .collect();
-        let spare = vec![0; map.node.numa.len()];
-        let mut basket = Self {
-            map,
-            offer,
-            pool,
-            core_of,
-            own: BTreeSet::new(),
-            chosen: BTreeSet::new(),
-            spare,
-        };
-        basket.own = basket.cores(&offer.step);
-        basket
-    }
-
-    /// Chooses cores for the local tasks first. The ideal layout may spread over more cores than
-    /// the step has, so tasks are packed, and spread again with what is left.
-    fn fill(mut self, request: &Request, policy: &Policy, ideal: &[CpuSet]) -> Option<Swap> {
+impl Trade<'_> {
+    fn pick(&self, terms: &Terms) -> Option<Moves> {
+        let usable = cpus::usable(self.machine, self.request, &self.offer.job);
+        let mut picker = CorePicker::new(self.machine, self.offer, &usable, &terms.wanted);
+        picker.keep(&terms.pinned);
         if self.offer.keep_local {
-            let near = request
-                .tasks
-                .iter()
-                .map(|task| self.map.local_cpus(&task.gpus, policy.within));
-            let near = near.fold(CpuSet::default(), |all, cpus| &all | &cpus);
-            self.cores(&(&self.offer.step & &near))
-                .into_iter()
-                .for_each(|core| self.choose(core));
+            picker.keep(&self.homes.iter().map(|home| self.local(home)).collect());
         }
-        let mut order: Vec<usize> = (0..ideal.len()).collect();
-        order
-            .sort_by_cached_key(|&task| self.map.locality(&request.tasks[task].gpus, &ideal[task]));
-        order.iter().for_each(|&task| self.serve(&ideal[task]));
-        let rest: Vec<usize> = order
-            .iter()
-            .flat_map(|&task| self.cores(&ideal[task]))
-            .chain(self.own.clone())
-            .collect();
-        for core in rest {
-            if self.chosen.len() < self.own.len() {
-                self.choose(core);
-            }
-        }
-        let threads = |cores: Vec<&usize>, within: &CpuSet| -> Vec<u32> {
-            let all = cores
-                .into_iter()
-                .flat_map(|&core| &self.map.node.cores[core].threads);
-            all.copied().filter(|&cpu| within.contains(cpu)).collect()
-        };
-        let given = threads(
-            self.own.difference(&self.chosen).collect(),
-            &self.offer.step,
-        );
-        let taken = threads(self.chosen.difference(&self.own).collect(), &self.offer.job);
-        (!given.is_empty() && given.len() == taken.len())
-            .then(|| Swap(given.into_iter().zip(taken).collect()))
-    }
-
-    /// Makes room for one task on the nodes of its ideal CPUs, wholly or not at all.
-    fn serve(&mut self, cpus: &CpuSet) {
-        let (mut added, spare) = (Vec::new(), self.spare.clone());
-        for (numa, node) in self
-            .map
-            .node
-            .numa
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| node.cpus.intersects(cpus))
-        {
-            let wanted = cpus & &node.cpus;
-            for core in self
-                .cores(&wanted)
-                .into_iter()
-                .chain(self.map.cores[numa].iter().copied())
-            {
-                if self.spare[numa] < wanted.len()
-                    && self.width(core) > 0
-                    && !self.chosen.contains(&core)
-                {
-                    self.choose(core);
-                    added.push(core);
+        let mut unserved: Vec<&Home> = Vec::new();
+        if !is_launcher(self.request) {
+            // Were all of the offer the step's, these would be its tasks' CPUs.
+            let ideal = self.ideal(&usable)?;
+            let mut tasks: Vec<(&Home, &CpuSet)> = self.homes.iter().zip(&ideal).collect();
+            tasks.sort_by_key(|(home, cpus)| {
+                [&home.slice, &home.numa].map(|near| !cpus.is_subset(near))
+            });
+            for (home, cpus) in tasks {
+                if !(cpus.is_subset(self.local(home)) && picker.serve(home, cpus)) {
+                    unserved.push(home);
                 }
             }
-            self.spare[numa] = self.spare[numa].saturating_sub(wanted.len());
         }
-        if self.chosen.len() > self.own.len() {
-            self.chosen.retain(|core| !added.contains(core));
-            self.spare = spare;
+        picker.fill(&unserved);
+        picker.fill(&self.homes.iter().collect::<Vec<_>>());
+        Some(picker.moves())
+    }
+
+    fn ideal(&self, usable: &CpuSet) -> Option<Vec<CpuSet>> {
+        let own = moved(self.request, &self.offer.step, &Moves::default());
+        let budget = Budget {
+            pool: usable.clone(),
+            ..Budget::of(self.machine, &own)?
+        };
+        let assign = |policy| cpus::assign(self.machine, &own.tasks, &budget, policy).ok();
+        assign(self.policy).or_else(|| assign(&self.settings.policy))
+    }
+
+    fn local<'h>(&self, home: &'h Home) -> &'h CpuSet {
+        match self.policy.within {
+            Within::Numa => &home.numa,
+            Within::Socket => &home.socket,
         }
     }
 
-    fn choose(&mut self, core: usize) {
-        if self.chosen.insert(core)
-            && let Some(numa) = self.map.node.numa_position(self.map.node.cores[core].numa)
-        {
-            self.spare[numa] += self.width(core);
+    /// How near the step is after these moves; more is nearer. `None` if it would be refused.
+    fn score(&self, moves: &Moves) -> Option<[usize; 5]> {
+        let request = moved(self.request, &self.offer.step, moves);
+        if is_launcher(&request) {
+            return Some(self.launchers_score(request.pool.cpus()?));
         }
+        let cpus: Vec<CpuSet> = match self.by_shares || self.settings.mode == PlaceMode::Strict {
+            // `choose` would look for remedies, and so for trades.
+            true => {
+                let masks = || request.tasks.iter().map(|task| task.cpus.clone()).collect();
+                let choice = choose_cpus(self.machine, &request, self.policy).ok()?;
+                choice.cpus.unwrap_or_else(masks)
+            }
+            false => {
+                let plan = choose(self.machine.node, &request, self.settings).ok()?;
+                plan.tasks.into_iter().map(|task| task.cpus).collect()
+            }
+        };
+        let count = |is_near: &dyn Fn(&Home, &CpuSet) -> bool| {
+            let tasks = self.homes.iter().zip(&cpus);
+            tasks.filter(|(home, cpus)| is_near(home, cpus)).count()
+        };
+        // `strict` and `near` leave CPUs idle rather than give a task far ones.
+        let kept = match self.policy.mode {
+            Mode::Strict => cpus.iter().map(CpuSet::len).sum(),
+            _ => 0,
+        };
+        let local = count(&|home, cpus| cpus.is_subset(self.local(home)));
+        if self.by_shares {
+            return Some([local, kept, 0, 0, 0]);
+        }
+        Some([
+            local,
+            kept,
+            count(&|home, cpus| cpus.is_subset(&home.numa)),
+            count(&|home, cpus| cpus.is_subset(&home.socket)),
+            count(&|home, cpus| cpus.is_subset(&home.slice)),
+        ])
     }
 
-    fn width(&self, core: usize) -> usize {
-        self.map.node.cores[core]
-            .threads
-            .iter()
-            .filter(|&&cpu| self.pool.contains(cpu))
-            .count()
-    }
-
-    fn cores(&self, cpus: &CpuSet) -> BTreeSet<usize> {
-        cpus.iter()
-            .filter_map(|cpu| self.core_of.get(&cpu).copied())
-            .collect()
+    /// A launcher's workers will share its CPUs, so it counts most that each GPU has its part.
+    fn launchers_score(&self, cpus: &CpuSet) -> [usize; 5] {
+        let part = cpus.len().div_ceil(self.homes.len());
+        let served = |home: &Home| {
+            let neighbours = self.homes.iter().filter(|other| other.numa == home.numa);
+            part.min((cpus & &home.numa).len().div_ceil(neighbours.count()))
+        };
+        let within = |near: fn(&Home) -> &CpuSet| {
+            (&self.homes.iter().map(near).collect::<CpuSet>() & cpus).len()
+        };
+        [
+            self.homes.iter().filter(|home| served(home) > 0).count(),
+            self.homes.iter().map(served).sum(),
+            within(|home| &home.numa),
+            within(|home| &home.socket),
+            within(|home| &home.slice),
+        ]
     }
 }

@@ -1,18 +1,22 @@
 //! Text for people and logs, and the rows of the JSON.
 #![forbid(unsafe_code)]
 
+mod cause;
 mod log;
 mod table;
 mod tasks;
 
-pub use log::{LogLine, Verdict};
+pub use cause::FarCause;
+pub use log::{StepLog, Verdict};
 pub use table::table;
 pub use tasks::{MemoryRow, TaskRow, task_table};
 
+pub use crate::compat::report::*;
+
 /// Puts the product's name before each line, and a newline after it.
-pub fn signed(message: &str) -> String {
+pub fn with_prefix(message: &str) -> String {
     message
         .lines()
-        .map(|line| format!("gpu-affinity: {line}\n"))
+        .map(|line| format!("gpu-affinity: {}\n", crate::limits::printable(line)))
         .collect()
 }

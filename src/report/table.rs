@@ -14,7 +14,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
     for row in rows {
         for (cell, width) in row.iter().zip(&widths) {
             // A device's name must not be able to steer the terminal.
-            text.extend(cell.chars().map(|c| if c.is_control() { '?' } else { c }));
+            text += &crate::limits::printable(cell);
             text.extend(std::iter::repeat_n(' ', width + 2 - cell.chars().count()));
         }
         text.truncate(text.trim_end_matches(' ').len());

@@ -4,6 +4,8 @@ use serde::Serialize;
 
 use crate::env::{Changes, list};
 use crate::node::Node;
+use crate::numbering::OWN_DEVICES;
+use crate::os::memory::KernelPolicy;
 use crate::plan::Placement;
 
 /// One task, as `plan`, `show` and `verbose` print it. The fields are those of the JSON.
@@ -31,7 +33,7 @@ pub struct TaskRow {
 /// A memory policy.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct MemoryRow {
-    /// `none`, `preferred`, `bind` or `interleave`.
+    /// `none`, `preferred`, `bind`, `local`, `interleave` or `unknown`.
     pub policy: String,
     /// Its NUMA nodes.
     pub nodes: Vec<u32>,
@@ -39,10 +41,20 @@ pub struct MemoryRow {
     text: String,
 }
 
+impl MemoryRow {
+    /// The row for a policy, or for one that cannot be read.
+    pub fn new(policy: Option<&KernelPolicy>) -> Self {
+        Self {
+            policy: policy.map_or("unknown", KernelPolicy::word).into(),
+            nodes: policy.map_or_else(Vec::new, |policy| policy.numa_nodes().iter().collect()),
+            text: policy.map_or_else(|| "unknown".into(), KernelPolicy::to_string),
+        }
+    }
+}
+
 impl TaskRow {
     /// The row for a placement and its variables.
     pub fn new(node: &Node, task: usize, placement: &Placement, env: Changes) -> Self {
-        let memory = &placement.memory;
         Self {
             task,
             gpus: placement
@@ -52,17 +64,13 @@ impl TaskRow {
                 .collect(),
             cpus: placement.cpus.to_string(),
             locality: placement.locality.to_string(),
-            memory: MemoryRow {
-                policy: memory.policy.to_string(),
-                nodes: memory.nodes.iter().map(|id| id.0).collect(),
-                text: memory.to_string(),
-            },
+            memory: MemoryRow::new(Some(&(&placement.memory).into())),
             nics: placement
                 .nics
                 .iter()
                 .map(|nic| node.nics[nic.0].to_string())
                 .collect(),
-            devices: env.get("GPU_AFFINITY_DEVICES").cloned().flatten(),
+            devices: env.get(OWN_DEVICES).cloned().flatten(),
             env,
         }
     }

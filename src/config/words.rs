@@ -1,0 +1,176 @@
+//! The words of a SPEC: their spellings, their meanings, and the hint for a wrong one.
+
+use super::{AmdMask, Mem, PlaceMode, Visible, Within};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Word {
+    Mode(PlaceMode),
+    Visible(Visible),
+    Amd(AmdMask),
+    Mem(Mem),
+    MemLocal,
+    Nic(bool),
+    Within(Within),
+    Trade(bool),
+    Workers(bool),
+    Verbose(bool),
+}
+
+#[rustfmt::skip]
+const WORDS: [(&str, Word, &str); 23] = [
+    ("strict", Word::Mode(PlaceMode::Strict), "only CPUs next to each task's GPU, or refuse the step"),
+    ("near", Word::Mode(PlaceMode::Near), "as strict where that is possible, and otherwise as auto"),
+    ("auto", Word::Mode(PlaceMode::Auto), "as near as can be, without taking CPUs from a task"),
+    ("report", Word::Mode(PlaceMode::Report), "change nothing, and say what auto would do"),
+    ("off", Word::Mode(PlaceMode::Off), "place nothing"),
+    ("visible=all", Word::Visible(Visible::All), "a task sees all the step's GPUs, in PCI order (default)"),
+    ("visible=own", Word::Visible(Visible::Own), "a task sees only its own GPUs"),
+    ("visible=keep", Word::Visible(Visible::Keep), "leave the device variables as they are"),
+    ("amd=rocr", Word::Amd(AmdMask::Rocr), "list AMD GPUs in ROCR_VISIBLE_DEVICES (default)"),
+    ("amd=hip", Word::Amd(AmdMask::Hip), "list them in HIP_VISIBLE_DEVICES"),
+    ("mem=preferred", Word::Mem(Mem::Preferred), "memory next to the task first, then any (default)"),
+    ("mem=bind", Word::Mem(Mem::Bind), "only memory next to the task"),
+    ("mem=local", Word::MemLocal, "memory from wherever a thread runs"),
+    ("mem=off", Word::Mem(Mem::Off), "set no memory policy"),
+    ("nic=on", Word::Nic(true), "name the network port next to the GPU (default)"),
+    ("nic=off", Word::Nic(false), "name no port"),
+    ("within=numa", Word::Within(Within::Numa), "the GPU's NUMA node counts as next to it (default)"),
+    ("within=socket", Word::Within(Within::Socket), "its whole socket does"),
+    ("trade=yes", Word::Trade(true), "a step may take nearer cores of its job (default)"),
+    ("trade=no", Word::Trade(false), "it keeps to the cores that Slurm gave it"),
+    ("workers=on", Word::Workers(true), "also place the workers of torchrun, mpirun and the like (default)"),
+    ("workers=off", Word::Workers(false), "leave them alone"),
+    ("verbose", Word::Verbose(true), "print what was done"),
+];
+
+/// What a word means as a yes or a no.
+pub(super) fn yes_or_no(lower: &str) -> Option<bool> {
+    match lower {
+        "on" | "yes" | "true" => Some(true),
+        "off" | "no" | "none" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+pub(super) fn find(lower: &str) -> Option<Word> {
+    if let Some(&(_, word, _)) = WORDS.iter().find(|(name, ..)| *name == lower) {
+        return Some(word);
+    }
+    let (key, value) = lower.split_once('=').unzip();
+    Some(match (key, yes_or_no(value.unwrap_or(lower))?) {
+        (None, true) => Word::Mode(PlaceMode::Auto),
+        (None, false) => Word::Mode(PlaceMode::Off),
+        (Some("mem"), true) => Word::Mem(Mem::Preferred),
+        (Some("mem"), false) => Word::Mem(Mem::Off),
+        (Some("nic"), yes) => Word::Nic(yes),
+        (Some("trade"), yes) => Word::Trade(yes),
+        (Some("workers"), yes) => Word::Workers(yes),
+        (Some("verbose"), yes) => Word::Verbose(yes),
+        _ => return None,
+    })
+}
+
+/// What was probably meant. A word's opposite is often spelt most like it, so where there is a
+/// doubt the hint names both, or neither.
+pub(super) fn hint(lower: &str) -> &'static str {
+    // A bare `own` or `socket` is nearest to the word that it is the value of.
+    let distance = |name: &str| {
+        let value = name.rsplit('=').next().unwrap_or(name);
+        edit_distance(lower, name).min(edit_distance(lower, value) + 1)
+    };
+    let names = WORDS.iter().map(|(name, ..)| *name).chain(["help"]);
+    let nearest = names.min_by_key(|name| distance(name)).unwrap_or("help");
+    let value = lower.split_once('=').map(|(_, value)| value);
+    let negated = ["no", "un", "dis"]
+        .iter()
+        .any(|not| lower.starts_with(not) || value.is_some_and(|value| value.starts_with(not)))
+        || value.is_some_and(|value| value == "0" || yes_or_no(value) == Some(false));
+    match nearest.split('=').next() {
+        _ if distance(nearest) * 2 > lower.len() => "help",
+        Some("nic") => "nic=on or nic=off",
+        Some("trade") => "trade=yes or trade=no",
+        Some("workers") => "workers=on or workers=off",
+        _ if negated || (nearest.ends_with("off") && !lower.contains('f')) => "help",
+        _ => nearest,
+    }
+}
+
+pub(super) fn name(word: Word) -> &'static str {
+    let listed = WORDS.iter().find(|(_, listed, _)| *listed == word);
+    listed.map_or("verbose=no", |(name, ..)| name)
+}
+
+/// Every word, as a list.
+pub(super) fn names() -> String {
+    WORDS.map(|(name, ..)| name).join(", ") + ", help"
+}
+
+pub(super) fn help() -> String {
+    let rows = WORDS.map(|(name, _, meaning)| format!("  {name:<15} {meaning}\n"));
+    "--gpu-affinity takes a comma list of these words. A word that is left out is the site's choice.\n"
+        .to_owned()
+        + &rows.concat()
+}
+
+fn edit_distance(from: &str, to: &str) -> usize {
+    let mut row: Vec<usize> = (0..=to.len()).collect();
+    for a in from.bytes() {
+        let mut diagonal = row[0];
+        row[0] += 1;
+        for (column, b) in to.bytes().enumerate() {
+            let best = (diagonal + usize::from(a != b))
+                .min(row[column] + 1)
+                .min(row[column + 1] + 1);
+            diagonal = std::mem::replace(&mut row[column + 1], best);
+        }
+    }
+    row[to.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_yes_and_no_is_taken() {
+        for (typed, meant) in [
+            ("nic=no", "nic=off"),
+            ("nic=none", "nic=off"),
+            ("nic=yes", "nic=on"),
+            ("trade=off", "trade=no"),
+            ("trade=on", "trade=yes"),
+            ("workers=no", "workers=off"),
+            ("mem=none", "mem=off"),
+            ("verbose=yes", "verbose"),
+            ("none", "off"),
+            ("no", "off"),
+            ("on", "auto"),
+        ] {
+            assert!(
+                find(typed).is_some() && find(typed) == find(meant),
+                "{typed}"
+            );
+        }
+        assert_eq!(find("visible=none"), None);
+    }
+
+    #[test]
+    fn a_hint_never_means_the_opposite() {
+        for (typed, expected) in [
+            ("nic=of", "nic=on or nic=off"),
+            ("nic=0", "nic=on or nic=off"),
+            ("trade=nope", "trade=yes or trade=no"),
+            ("nostrict", "help"),
+            ("strict=no", "help"),
+            ("noverbose", "help"),
+            ("visible=none", "help"),
+            ("mem=onn", "help"),
+            ("mem=nobind", "help"),
+            ("disable", "help"),
+            ("of", "off"),
+            ("naer", "near"),
+        ] {
+            assert_eq!(hint(typed), expected, "{typed}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! One step's part of its job's core map, and the line of text that holds it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Moves;
+use crate::cpuset::CpuSet;
+use crate::limits::quoted;
+
+const VERSION: &str = "1";
+
+/// Where one step runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The CPUs that Slurm gave it.
+    pub given: CpuSet,
+    /// Where those are.
+    pub moves: Moves,
+    /// Whether it was started with `--overlap`, and so claims no core.
+    pub overlaps: bool,
+    /// Its GPUs' slices. What it leaves idle of them, no other GPU will ask for.
+    pub slices: CpuSet,
+    /// Under `report`, where `auto` would have moved it. Otherwise the same as `moves`.
+    pub reported: Moves,
+    /// The process id of its slurmstepd, which outlives the tasks. 0 if it is not known.
+    pub slurmstepd: u32,
+}
+
+/// Text that is not a record.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// Another release wrote it.
+    #[error("its version is {0}, and this plugin reads {VERSION}")]
+    Version(String),
+    /// A field is missing or wrong.
+    #[error("{0} is damaged")]
+    Damaged(String),
+}
+
+impl Record {
+    /// For a step that runs where Slurm put it.
+    pub fn unmoved(given: CpuSet) -> Self {
+        Self {
+            given,
+            ..Self::default()
+        }
+    }
+
+    /// For a step of version 0.1.0, which recorded only the pairs that it swapped. It wrote them
+    /// before its cpuset, so `cpuset` may be the old one or the new.
+    pub fn from_swap(swap: &str, cpuset: &CpuSet) -> Result<Self, RecordError> {
+        let damaged = || RecordError::Damaged(quoted(swap));
+        let moves: Moves = swap.parse().map_err(|()| damaged())?;
+        let mut given = cpuset - &moves.pairs().map(|(_, to)| to).collect();
+        given.extend(moves.pairs().map(|(from, _)| from));
+        let record = Self {
+            given,
+            reported: moves.clone(),
+            moves,
+            ..Self::default()
+        };
+        record.checked().ok_or_else(damaged)
+    }
+
+    /// The CPUs that it runs on.
+    pub fn held(&self) -> CpuSet {
+        self.moves.apply(&self.given)
+    }
+
+    fn checked(self) -> Option<Self> {
+        let is_sound = self
+            .moves
+            .pairs()
+            .all(|(from, _)| self.given.contains(from))
+            && self.held().len() == self.given.len();
+        is_sound.then_some(self)
+    }
+}
+
+/// `1 given=0-1 moves=0>6,1>7 overlaps=false slices=6-7 reported=0>6,1>7 slurmstepd=412`.
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{VERSION} given={} moves={} overlaps={} slices={} reported={} slurmstepd={}",
+            self.given, self.moves, self.overlaps, self.slices, self.reported, self.slurmstepd
+        )
+    }
+}
+
+/// A later release may add fields at the end without a new version.
+impl FromStr for Record {
+    type Err = RecordError;
+
+    fn from_str(text: &str) -> Result<Self, RecordError> {
+        let mut fields = text.split(' ');
+        let version = fields.next().unwrap_or_default();
+        if version != VERSION {
+            return Err(RecordError::Version(quoted(version)));
+        }
+        let mut value = |name: &str| fields.next()?.strip_prefix(name)?.strip_prefix('=');
+        let mut read = || {
+            Self {
+                given: value("given")?.parse().ok()?,
+                moves: value("moves")?.parse().ok()?,
+                overlaps: value("overlaps")?.parse().ok()?,
+                slices: value("slices")?.parse().ok()?,
+                reported: value("reported")?.parse().ok()?,
+                slurmstepd: value("slurmstepd")?.parse().ok()?,
+            }
+            .checked()
+        };
+        read().ok_or_else(|| RecordError::Damaged(quoted(text)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINE: &str =
+        "1 given=0-3 moves=0>6,1>7 overlaps=false slices=6-7 reported=0>6,1>7 slurmstepd=412";
+
+    #[test]
+    fn version_1_reads_and_prints_as_documented() {
+        let record: Record = LINE.parse().unwrap();
+        assert_eq!(record.held().to_string(), "2-3,6-7");
+        assert_eq!(record.to_string(), LINE);
+        assert_eq!(format!("{LINE} later=field").parse(), Ok(record));
+    }
+
+    #[test]
+    fn a_cut_future_or_impossible_record_is_an_error() {
+        let future = LINE.replacen('1', "2", 1).parse::<Record>();
+        assert_eq!(future, Err(RecordError::Version("\"2\"".into())));
+        for bad in [
+            &LINE[..40],
+            &LINE.replacen("1>7", "1>6", 1),
+            &LINE.replacen("1>7", "1>2", 1),
+            &LINE.replacen("1>7", "9>7", 1),
+        ] {
+            let error = bad.parse::<Record>().unwrap_err();
+            assert!(matches!(error, RecordError::Damaged(_)), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_released_swap_reads_the_same_before_and_after_its_cpuset_is_written() {
+        for cpuset in ["0-3", "2-3,6-7", "0-3,6-7"] {
+            let record = Record::from_swap("0>6,1>7", &cpuset.parse().unwrap()).unwrap();
+            assert_eq!(record.given.to_string(), "0-3");
+            assert_eq!(record.held().to_string(), "2-3,6-7");
+        }
+    }
+}

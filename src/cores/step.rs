@@ -1,0 +1,124 @@
+//! From what Slurm says of a step to its place in the map, and from there to what its tasks are told.
+
+use super::{GpuStep, NewStep, Settled, settle};
+use crate::config::{Mode, Settings};
+use crate::cpuset::CpuSet;
+use crate::env::Env;
+use crate::node::{GpuIndex, Node};
+use crate::plan::trade::{moved, started_on};
+use crate::plan::{self, CpuBind, MemBind, Offer, Pool, Request};
+use crate::slurm::{Step, StepCpus, flags};
+
+impl NewStep {
+    /// A step that is not to be placed. `None` if Slurm gave it or its job no cpuset.
+    pub fn of(step: &Step, settings: &Settings, cpus: &StepCpus) -> Option<Self> {
+        let request = cpus.request(step, Vec::new(), &Env::new());
+        let mut new = Self {
+            job: cpus.job.clone()?,
+            job_gpus: None,
+            cpuset: cpus.cpuset.clone()?,
+            overlaps: step.overlaps(),
+            stays: request.cpu_bind == CpuBind::Explicit
+                || request.mem_bind == MemBind::Fixed
+                || sets_frequency(step),
+            has_gpus: step.has_gpus(),
+            placed: None,
+        };
+        new.follow(settings);
+        Some(new)
+    }
+
+    /// Makes it stay, if these words ask for no change.
+    pub fn follow(&mut self, settings: &Settings) {
+        self.stays |= settings.policy.mode < Mode::Auto || !settings.policy.trade;
+    }
+
+    /// Whether it holds all of its job's CPUs, and so has none to trade for or to avoid.
+    pub fn is_whole_job(&self) -> bool {
+        self.job.is_subset(&self.cpuset)
+    }
+}
+
+impl GpuStep {
+    /// A step with these GPUs, unless it cannot trade. Root never hears from the tasks, so it deals
+    /// the GPUs out itself.
+    pub fn of(
+        step: &Step,
+        settings: &Settings,
+        cpus: &StepCpus,
+        gpus: &[GpuIndex],
+    ) -> Option<Self> {
+        (!sets_frequency(step)).then(|| Self {
+            request: cpus.request(step, plan::deal(gpus, step.tasks), &Env::new()),
+            settings: *settings,
+            keep_local: flags::gpus_may_be_uneven(&step.env),
+        })
+    }
+}
+
+/// Slurm applies `--cpu-freq` to the cores that it chose, before the plugin can move the step.
+fn sets_frequency(step: &Step) -> bool {
+    step.env.contains_key("SLURM_CPU_FREQ_REQ")
+}
+
+impl Settled {
+    /// What the tasks are told, given their CPUs as Slurm set them. `has_script` is whether the job
+    /// has a batch or interactive step on this node.
+    pub fn step_cpus(&self, step: &Step, given: &StepCpus, has_script: bool) -> StepCpus {
+        let moves = &self.record.reported;
+        let (cpuset, job) = (
+            moves.apply(&self.record.given),
+            given.job.clone().unwrap_or_default(),
+        );
+        StepCpus {
+            held: given.given.iter().map(|mask| moves.apply(mask)).collect(),
+            cpuset: Some(cpuset.clone()),
+            offer: (!sets_frequency(step)).then(|| Offer {
+                job_is_fixed: has_script
+                    || step.env.contains_key("SLURM_JOB_GPUS")
+                    || cpuset != job,
+                job: &job - &self.busy,
+                step: cpuset,
+                keep_local: flags::gpus_may_be_uneven(&step.env),
+            }),
+            moved: !self.record.moves.is_empty(),
+            traded: self.traded,
+            ..given.clone()
+        }
+    }
+}
+
+/// For a dry run: `request` as its tasks would find it, as the only step of a job with these CPUs.
+/// The step has `count` usable CPUs, in whole cores, and is taken to start on the job's first.
+pub fn alone(
+    node: &Node,
+    job: &CpuSet,
+    count: usize,
+    request: &Request,
+    settings: &Settings,
+) -> Request {
+    let request = started_on(node, node.cores.iter(), job, count, request);
+    let step = NewStep {
+        job: job.clone(),
+        cpuset: request.pool.cpus().cloned().unwrap_or_default(),
+        has_gpus: true,
+        placed: Some(GpuStep {
+            request: request.clone(),
+            settings: *settings,
+            keep_local: false,
+        }),
+        ..NewStep::default()
+    };
+    let moves = settle(Some(node), &[], &step).record.reported;
+    let held = moves.apply(&step.cpuset);
+    Request {
+        pool: Pool::Step(held.clone()),
+        offer: Some(Offer {
+            step: held,
+            job: job.clone(),
+            job_is_fixed: true,
+            keep_local: false,
+        }),
+        ..moved(&request, &step.cpuset, &moves)
+    }
+}

@@ -1,0 +1,55 @@
+//! Variables, and changes to them.
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+pub use crate::compat::env::*;
+
+/// A process's or a step's variables.
+pub type Env = BTreeMap<String, String>;
+
+/// Variables to set, and with `None` to unset.
+pub type Changes = BTreeMap<String, Option<String>>;
+
+/// What Slurm says of a task's CPU binding. A nested srun takes it for the user's wish.
+pub const CPU_BIND: [&str; 4] = [
+    "SLURM_CPU_BIND",
+    "SLURM_CPU_BIND_LIST",
+    "SLURM_CPU_BIND_TYPE",
+    "SLURM_CPU_BIND_VERBOSE",
+];
+
+/// What Slurm says of a task's memory binding.
+pub(crate) const MEM_BIND: [&str; 4] = [
+    "SLURM_MEM_BIND",
+    "SLURM_MEM_BIND_LIST",
+    "SLURM_MEM_BIND_TYPE",
+    "SLURM_MEM_BIND_VERBOSE",
+];
+
+/// Makes the changes.
+pub fn apply(env: &mut Env, changes: &Changes) {
+    for (name, value) in changes {
+        match value {
+            Some(value) => env.insert(name.clone(), value.clone()),
+            None => env.remove(name),
+        };
+    }
+}
+
+/// The changes that unset these variables.
+pub fn unset<'a>(names: impl IntoIterator<Item = &'a str>) -> Changes {
+    names
+        .into_iter()
+        .map(|name| (name.to_owned(), None))
+        .collect()
+}
+
+/// Joins items with commas.
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(",")
+}

@@ -1,0 +1,193 @@
+//! What an administrator should know about `[nic]` on this node.
+
+use std::collections::BTreeMap;
+
+use super::Network;
+use super::facts::has_own_devices;
+use crate::config::NicSettings;
+use crate::limits::{printable, quoted};
+use crate::node::{Nic, Node};
+use crate::plan::Pairing;
+
+/// How many ports or patterns a message names.
+const MOST_NAMED: usize = 8;
+
+impl Network {
+    /// Whatever the site may want to change, in whole sentences. A healthy node has none.
+    pub fn advice(&self, node: &Node, site: &NicSettings) -> Vec<String> {
+        let mut advice = unmatched(&[&node.nics[..], &self.virtual_ports].concat(), site);
+        advice.extend(self.mixed_fabrics(node, site));
+        advice.extend(self.isolated_rails(node, site));
+        advice
+    }
+
+    fn mixed_fabrics(&self, node: &Node, site: &NicSettings) -> Option<String> {
+        let mut layers: BTreeMap<_, Vec<&Nic>> = BTreeMap::new();
+        for port in Pairing::candidates(node, site) {
+            layers
+                .entry(self.layer(node, port))
+                .or_default()
+                .push(&node.nics[port.0]);
+        }
+        (!site.allow.is_empty() && layers.len() > 1).then(|| {
+            format!(
+                "[nic] allow admits ports that cannot reach each other: {}. Allow those of one fabric only, or remove allow.",
+                grouped(&layers)
+            )
+        })
+    }
+
+    fn isolated_rails(&self, node: &Node, site: &NicSettings) -> Option<String> {
+        let subnets = self.subnets(node, site);
+        (subnets.len() > 1 && !has_own_devices(site)).then(|| {
+            format!(
+                "The ports are on different InfiniBand subnets: {}. So a job gets UCX_NET_DEVICES only if it gives --gpu-affinity, and its ranks may then be unable to reach each other. Add a storage subnet's ports to [nic] deny. For isolated rails, set UCX_NET_DEVICES = \"\" under [nic.env].",
+                grouped(&subnets)
+            )
+        })
+    }
+}
+
+/// A note for each pattern of `[nic]` that matches none of the node's ports.
+pub fn pattern_notes(node: &Node, site: &NicSettings) -> Vec<String> {
+    unmatched(&node.nics, site)
+}
+
+fn unmatched(ports: &[Nic], site: &NicSettings) -> Vec<String> {
+    // One TOML serves the nodes that have no port too.
+    if ports.is_empty() {
+        return Vec::new();
+    }
+    let matches = |pattern: &str| {
+        ports
+            .iter()
+            .any(|nic| NicSettings::lists(&[pattern.into()], nic))
+    };
+    let note = |(key, pattern): (&str, &String)| {
+        let remedy = respelling(key, pattern, matches)
+            .unwrap_or_else(|| format!("This node has {}.", named(ports.iter())));
+        format!("[nic] {key}: {} matches no port. {remedy}", quoted(pattern))
+    };
+    let allow = site.allow.iter().map(|pattern| ("allow", pattern));
+    let deny = site.deny.iter().map(|pattern| ("deny", pattern));
+    let unmatched = allow.chain(deny).filter(|(_, pattern)| !matches(pattern));
+    unmatched.take(MOST_NAMED).map(note).collect()
+}
+
+/// What to write in place of a pattern that is spelt as `NCCL_IB_HCA` is: a comma list of prefixes,
+/// after `^` to exclude them and `=` for whole names.
+fn respelling(key: &str, pattern: &str, matches: impl Fn(&str) -> bool) -> Option<String> {
+    let pattern = pattern.trim();
+    let (key, rest) = pattern
+        .strip_prefix('^')
+        .map_or((key, pattern), |rest| ("deny", rest));
+    let (whole, rest) = rest
+        .strip_prefix('=')
+        .map_or((false, rest), |rest| (true, rest));
+    let respell = |item: &str| {
+        let lower = item.to_lowercase();
+        let mut spellings = vec![item.to_owned(), format!("0000:{lower}"), lower];
+        // `mlx5_1` on a node that has only `mlx5_10` is a port that the node lacks.
+        let is_numbered = item
+            .trim_end_matches(|c: char| c.is_ascii_digit())
+            .ends_with('_')
+            && !item.ends_with('_');
+        let is_prefix = !whole && !is_numbered;
+        spellings.extend(is_prefix.then(|| format!("{item}*")));
+        spellings
+            .into_iter()
+            .find(|spelling| matches(spelling))
+            .unwrap_or(item.into())
+    };
+    let items = rest.split([',', ' ']).filter(|item| !item.is_empty());
+    let items: Vec<String> = items.take(crate::limits::NICS).map(respell).collect();
+    items.iter().any(|item| matches(item)).then(|| {
+        let items: Vec<String> = items.iter().map(|item| quoted(item)).collect();
+        format!(
+            "A pattern is one whole name, with * for any text. Write {key} = [{}].",
+            items.join(", ")
+        )
+    })
+}
+
+/// `mlx5_0:1, mlx5_1:1 on InfiniBand; roce0:1 on RoCE`.
+fn grouped(groups: &BTreeMap<impl std::fmt::Display, Vec<&Nic>>) -> String {
+    let group =
+        |(name, ports): (_, &Vec<&Nic>)| format!("{} on {name}", named(ports.iter().copied()));
+    groups.iter().map(group).collect::<Vec<_>>().join("; ")
+}
+
+fn named<'a>(ports: impl ExactSizeIterator<Item = &'a Nic>) -> String {
+    let more = ports.len().saturating_sub(MOST_NAMED);
+    let names: Vec<String> = ports.take(MOST_NAMED).map(Nic::to_string).collect();
+    let names = printable(&names.join(", "));
+    if more == 0 {
+        names
+    } else {
+        format!("{names} and {more} more")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::Fabric;
+
+    fn remedy(key: &str, pattern: &str) -> Option<String> {
+        let port = |(bus, device): (u8, &str)| Nic {
+            device: device.into(),
+            port: Some(1),
+            fabric: Fabric::InfiniBand,
+            active: true,
+            pci: crate::node::Pci {
+                address: format!("0000:e{bus}:00.0").parse().unwrap(),
+                ..Default::default()
+            },
+        };
+        let mut site = NicSettings::default();
+        *(if key == "allow" {
+            &mut site.allow
+        } else {
+            &mut site.deny
+        }) = vec![pattern.into()];
+        let note = unmatched(
+            &[(0, "mlx5_0"), (1, "mlx5_1"), (2, "mlx5_20")].map(port),
+            &site,
+        )
+        .pop()?;
+        Some(note.rsplit(". ").next()?.into())
+    }
+
+    #[test]
+    fn nccls_spellings_are_answered_with_ours() {
+        for (key, pattern, ours) in [
+            ("allow", "mlx5", r#"allow = ["mlx5*"]"#),
+            ("allow", "mlx5_", r#"allow = ["mlx5_*"]"#),
+            ("deny", "mlx5_0,mlx5_1", r#"deny = ["mlx5_0", "mlx5_1"]"#),
+            (
+                "allow",
+                "=mlx5_0:1, mlx5_7:1",
+                r#"allow = ["mlx5_0:1", "mlx5_7:1"]"#,
+            ),
+            ("allow", "^mlx5_1", r#"deny = ["mlx5_1"]"#),
+            ("deny", "^=mlx5_1", r#"deny = ["mlx5_1"]"#),
+            ("deny", " MLX5_1", r#"deny = ["mlx5_1"]"#),
+            ("deny", "E1:00.0", r#"deny = ["0000:e1:00.0"]"#),
+        ] {
+            assert_eq!(
+                remedy(key, pattern),
+                Some(format!("Write {ours}.")),
+                "{pattern}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_port_that_the_node_lacks_is_not_taken_for_a_prefix() {
+        for pattern in ["mlx5_2", "cxi*", ""] {
+            let has = "This node has mlx5_0:1, mlx5_1:1, mlx5_20:1.";
+            assert_eq!(remedy("deny", pattern).unwrap(), has, "{pattern}");
+        }
+        assert_eq!(remedy("allow", "mlx5_?"), None);
+    }
+}

@@ -1,0 +1,18 @@
+//! A node's network: which of its ports serve jobs, and the variables that name a task's.
+#![forbid(unsafe_code)]
+
+mod advice;
+mod fabric;
+mod facts;
+mod functions;
+mod interfaces;
+mod left_out;
+mod ucx;
+mod variables;
+
+pub use advice::pattern_notes;
+pub use facts::Network;
+pub use functions::add_allowed_functions;
+pub use left_out::{LeftOut, Reason};
+pub use ucx::{ReadUcx, UcxSetup};
+pub use variables::{PortInputs, variables};

@@ -1,0 +1,248 @@
+//! What UCX would do in a process if the plugin said nothing: its `ucx.conf` and its transports.
+
+use std::ffi::CString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::interfaces;
+use crate::env::Env;
+use crate::node::{Directory, Files};
+use crate::os::deadline::{self, Answer};
+
+pub(super) const NET_DEVICES: &str = "UCX_NET_DEVICES";
+const TLS: &str = "UCX_TLS";
+const BRIDGES: &str = "UCX_TCP_BRIDGE_ENABLE";
+/// UCX aborts on a longer list.
+pub(super) const MOST_DEVICES: usize = 64;
+/// How long a task waits for all the places where a `ucx.conf` may be.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Each transport that runs over an InfiniBand or RoCE port, by all the names that select it.
+const RDMA_TRANSPORTS: [&[&str]; 5] = [
+    &["rc_verbs", "rc_v", "rc", "ib"],
+    &["rc_mlx5", "rc_x", "rc", "ib"],
+    &["ud_verbs", "ud_v", "ud", "ib"],
+    &["ud_mlx5", "ud_x", "ud", "ib"],
+    &["dc_mlx5", "dc_x", "dc", "ib"],
+];
+
+/// [`UcxSetup::read`] or [`UcxSetup::unread`].
+pub type ReadUcx = fn(&Env, bool) -> UcxSetup;
+
+/// What UCX would find in a process, beside its variables.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UcxSetup {
+    /// Whether a `ucx.conf` sets `UCX_NET_DEVICES`, or may: its file system did not answer.
+    pub names_devices: bool,
+    /// Whether a `ucx.conf` sets a `UCX_TLS` with no RDMA transport.
+    pub shuns_rdma: bool,
+    /// The IP interfaces that UCX would use for TCP, if they are known.
+    pub interfaces: Option<Vec<String>>,
+}
+
+impl UcxSetup {
+    /// Reads it for this process, which has these variables. It opens the user's files, so it is
+    /// never for root's code.
+    pub fn read(env: &Env, with_interfaces: bool) -> Self {
+        let (texts, some_withheld) = read_in_time(conf_files(env));
+        let mut setup = Self {
+            names_devices: some_withheld,
+            ..Self::default()
+        };
+        let mut bridges = false;
+        let from_env = env
+            .get_key_value(BRIDGES)
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in texts.iter().flat_map(|text| settings(text)).chain(from_env) {
+            match name {
+                NET_DEVICES => setup.names_devices = true,
+                TLS => setup.shuns_rdma |= !has_rdma(value),
+                BRIDGES => {
+                    bridges = ["y", "yes", "on", "1"].contains(&value.to_lowercase().as_str())
+                }
+                _ => {}
+            }
+        }
+        if with_interfaces && !setup.names_devices {
+            setup.interfaces = interfaces::for_tcp(bridges);
+        }
+        setup
+    }
+
+    /// For a process that is not this one. Nothing is known.
+    pub fn unread(_: &Env, _: bool) -> Self {
+        Self::default()
+    }
+
+    /// Whether the process may use a transport that needs a port. Its variable beats the files.
+    pub(super) fn may_use_rdma(&self, env: &Env) -> bool {
+        env.get(TLS).map_or(!self.shuns_rdma, |list| has_rdma(list))
+    }
+}
+
+/// Whether a value of `UCX_TLS` leaves an RDMA transport: `rc,sm` and `^tcp` do, `tcp` and `^ib` do not.
+fn has_rdma(list: &str) -> bool {
+    let (negated, list) = list
+        .strip_prefix('^')
+        .map_or((false, list), |rest| (true, rest));
+    let words = || list.split(',').map(|word| word.trim_start_matches('\\'));
+    let is_listed = |names: &[&str]| words().any(|word| word == "all" || names.contains(&word));
+    RDMA_TRANSPORTS
+        .iter()
+        .any(|names| is_listed(names) != negated)
+}
+
+/// UCX reads the file in its own installation, in the home directory, in `UCX_CONFIG_DIR` and in
+/// the working directory. Which installation a program will load cannot be known, so this names
+/// the system's and those that the variables point to.
+fn conf_files(env: &Env) -> Vec<PathBuf> {
+    let listed = |name| {
+        env.get(name)
+            .into_iter()
+            .flat_map(|list| list.split(':'))
+            .filter(|entry| !entry.is_empty())
+    };
+    // A module for a UCX that programs find by their rpath sets only PATH.
+    let programs = listed("PATH").filter(|entry| entry.to_lowercase().contains("ucx"));
+    let modules = listed("LD_LIBRARY_PATH")
+        .chain(programs)
+        .filter_map(|entry| Path::new(entry).parent());
+    let prefixes = ["/", "/usr", "/usr/local"]
+        .into_iter()
+        .chain(listed("CONDA_PREFIX"))
+        .map(Path::new);
+    // Older releases look in `etc` itself.
+    let installed = prefixes
+        .chain(modules)
+        .flat_map(|prefix| ["etc/ucx", "etc"].map(|etc| prefix.join(etc)));
+    let own = ["HOME", "UCX_CONFIG_DIR"]
+        .into_iter()
+        .filter_map(|name| env.get(name))
+        .map(PathBuf::from);
+    let mut directories: Vec<PathBuf> = installed.chain(own).chain([".".into()]).collect();
+    directories.dedup();
+    directories
+        .iter()
+        .map(|directory| directory.join("ucx.conf"))
+        .collect()
+}
+
+/// The text of each file that exists, and whether any gave no answer. A dead file server must not
+/// hold up a job that would never have looked there.
+fn read_in_time(paths: Vec<PathBuf>) -> (Vec<String>, bool) {
+    let paths: Vec<&str> = paths
+        .iter()
+        .filter_map(|path| path.to_str())
+        .filter(|path| !path.contains('\0'))
+        .collect();
+    let c_paths = paths
+        .iter()
+        .filter_map(|&path| CString::new(path).ok())
+        .collect();
+    let answers = deadline::read_all(c_paths, deadline::MOST_BYTES, PATIENCE);
+    let some_withheld = answers
+        .iter()
+        .any(|answer| matches!(answer, Answer::Withheld(_)));
+    let text = |(path, answer): (&str, Answer)| match answer {
+        Answer::Read(bytes) if bytes.len() < deadline::MOST_BYTES => {
+            Some(String::from_utf8_lossy(&bytes).into())
+        }
+        // Its server is alive, so the whole of a long file can be read without a limit on time.
+        Answer::Read(_) => Directory(PathBuf::new()).text(path).ok(),
+        _ => None,
+    };
+    (
+        paths.into_iter().zip(answers).filter_map(text).collect(),
+        some_withheld,
+    )
+}
+
+/// The names and values of an INI file. A section may be meant for other CPUs, but to heed it all
+/// the same only leaves UCX to itself.
+fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.trim_start_matches('\u{feff}')
+        .lines()
+        .filter_map(|line| {
+            let (name, value) = line.split_once(['=', ':'])?;
+            Some((name.trim(), value.split(';').next()?.trim()))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn transports_are_read_as_ucx_reads_them() {
+        for list in [
+            "all",
+            "rc",
+            "tcp,ib",
+            "sm,dc_x",
+            "\\ud_verbs",
+            "^tcp",
+            "^rc,ud",
+            "^cuda_ipc",
+        ] {
+            assert!(has_rdma(list), "{list}");
+        }
+        for list in [
+            "tcp",
+            "sm,self,cuda_copy",
+            "^ib",
+            "^rc,ud,dc",
+            "tcp,ud:aux",
+            "srd",
+            "rocm",
+            "",
+        ] {
+            assert!(!has_rdma(list), "{list}");
+        }
+    }
+
+    fn read(file: &str, text: &[u8], variable: &str, value: &str) -> UcxSetup {
+        let top = tempfile::tempdir().unwrap();
+        let file = top.path().join(file);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, text).unwrap();
+        let value = value.replace('@', top.path().to_str().unwrap());
+        UcxSetup::read(&Env::from([(variable.into(), value)]), false)
+    }
+
+    #[test]
+    fn a_conf_is_found_wherever_ucx_looks() {
+        for (file, variable, value) in [
+            ("ucx.conf", "HOME", "@"),
+            ("site/ucx.conf", "UCX_CONFIG_DIR", "@/site/"),
+            ("etc/ucx/ucx.conf", "CONDA_PREFIX", "@"),
+            (
+                "hpcx/etc/ucx/ucx.conf",
+                "LD_LIBRARY_PATH",
+                "/none/lib::@/hpcx/lib/",
+            ),
+            ("UCX/1.14/etc/ucx.conf", "PATH", "/usr/bin:@/UCX/1.14/bin"),
+        ] {
+            assert!(
+                read(file, b"UCX_NET_DEVICES=eth0", variable, value).names_devices,
+                "{variable}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_conf_is_read_as_people_save_it() {
+        let home = |text: &[u8]| read("ucx.conf", text, "HOME", "@");
+        for text in [
+            &b"\xef\xbb\xbfUCX_NET_DEVICES=eth0\r\nUCX_TLS=tcp\r\n"[..],
+            b"# caf\xe9\n[site]\n  UCX_NET_DEVICES = mlx5_0:1\nUCX_TLS: tcp ; no rc, no ib",
+        ] {
+            assert!(home(text).names_devices && home(text).shuns_rdma);
+        }
+        let long = "# tuning\n".repeat(1000) + "UCX_NET_DEVICES=eth0";
+        assert!(home(long.as_bytes()).names_devices);
+        let commented =
+            home(b"#UCX_NET_DEVICES=eth0\n; UCX_TLS=tcp\nUCX_SHM_DEVICES=all\nUCX_TLS=rc ; fast");
+        assert!(!commented.names_devices && !commented.shuns_rdma);
+    }
+}

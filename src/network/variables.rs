@@ -1,0 +1,272 @@
+//! The variables that name a task's network ports.
+
+use std::collections::BTreeMap;
+
+use super::Network;
+use super::ucx::{MOST_DEVICES, NET_DEVICES, ReadUcx};
+use crate::config::{NicSettings, Placeholder};
+use crate::env::{Changes, Env, list};
+use crate::node::{Nic, Node};
+use crate::plan::{NicIndex, Plan};
+
+/// All that a task's network variables follow from.
+#[derive(Debug, Clone, Copy)]
+pub struct PortInputs<'a> {
+    /// The machine.
+    pub node: &'a Node,
+    /// Its network.
+    pub network: &'a Network,
+    /// The site's templates.
+    pub nic: &'a NicSettings,
+    /// The step's plan.
+    pub plan: &'a Plan,
+    /// The task's variables now.
+    pub env: &'a Env,
+    /// False for a job that did not ask to be placed.
+    pub asked: bool,
+    /// Called only if there is something to put in `UCX_NET_DEVICES`.
+    pub read_ucx: ReadUcx,
+}
+
+/// The changes for the task of this local rank.
+pub fn variables(context: PortInputs, rank: usize) -> Changes {
+    let own = &context.plan.tasks[rank].nics;
+    if own.is_empty() {
+        return Changes::new();
+    }
+    let mut values = BTreeMap::new();
+    for (name, template) in &context.nic.env {
+        values.insert(
+            name.0.clone(),
+            template.fill(|placeholder| value(context, own, placeholder)),
+        );
+    }
+    if !context.env.contains_key(NET_DEVICES) {
+        let sites = values.remove(NET_DEVICES);
+        values.extend(ucx_devices(context, own, sites).map(|value| (NET_DEVICES.into(), value)));
+    }
+    // The user's own value stands, and an empty template turns a variable off.
+    values.retain(|name, value| !value.is_empty() && !context.env.contains_key(name));
+    values.insert("GPU_AFFINITY_NICS".into(), list(ports(context, own)));
+    values
+        .into_iter()
+        .map(|(name, value)| (name, Some(value)))
+        .collect()
+}
+
+/// `UCX_NET_DEVICES` hides from UCX every device that it does not name, so it is left out wherever
+/// that could stop a program. `sites` is the value of the site's own template for it.
+fn ucx_devices(context: PortInputs, own: &[NicIndex], sites: Option<String>) -> Option<String> {
+    let PortInputs {
+        node,
+        network,
+        env,
+        asked,
+        ..
+    } = context;
+    let mut devices: Vec<String> = match &sites {
+        Some(value) => value.split_terminator(',').map(Into::into).collect(),
+        None if !asked && network.subnets(node, &NicSettings::default()).len() > 1 => return None,
+        None => own
+            .iter()
+            .filter(|&&port| network.layer(node, port).is_for_ucx())
+            .map(|port| node.nics[port.0].to_string())
+            .collect(),
+    };
+    if devices.is_empty() {
+        return None;
+    }
+    let wants_interfaces = !asked && sites.is_none();
+    let ucx = (context.read_ucx)(env, wants_interfaces);
+    if !asked && ucx.names_devices {
+        return None;
+    }
+    let is_port =
+        |name: &String| name.contains(':') || node.nics.iter().any(|nic| nic.device == *name);
+    if wants_interfaces {
+        devices.extend(ucx.interfaces?);
+    } else if !ucx.may_use_rdma(env) && devices.iter().all(is_port) {
+        return None;
+    }
+    (devices.len() <= MOST_DEVICES).then(|| list(devices))
+}
+
+fn ports<'a>(context: PortInputs<'a>, indices: &'a [NicIndex]) -> impl Iterator<Item = &'a Nic> {
+    indices.iter().map(move |index| &context.node.nics[index.0])
+}
+
+fn value(context: PortInputs, own: &[NicIndex], placeholder: Placeholder) -> String {
+    let devices = |indices| {
+        let mut names: Vec<&str> = ports(context, indices)
+            .map(|nic| nic.device.as_str())
+            .collect();
+        names.dedup();
+        names
+    };
+    match placeholder {
+        Placeholder::Ports => list(ports(context, own)),
+        Placeholder::Devices => list(devices(own)),
+        Placeholder::Numbers => list(devices(own).into_iter().filter_map(number)),
+        Placeholder::NodePorts => list(ports(context, &context.plan.ports)),
+        Placeholder::NodeDevices => list(devices(&context.plan.ports)),
+        Placeholder::RankMap => {
+            let mut ranks: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+            for (rank, task) in context.plan.tasks.iter().enumerate() {
+                if let Some(number) = ports(context, &task.nics)
+                    .next()
+                    .and_then(|nic| number(&nic.device))
+                {
+                    ranks.entry(number).or_default().push(rank);
+                }
+            }
+            let entries: Vec<String> = ranks
+                .iter()
+                .map(|(number, ranks)| format!("{number}:{}", list(ranks)))
+                .collect();
+            entries.join(";")
+        }
+    }
+}
+
+/// The number that a device's name ends in.
+fn number(device: &str) -> Option<u32> {
+    device
+        .rsplit(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Policy, Site};
+    use crate::network::UcxSetup;
+    use crate::node::{Driver, Fabric, Gpu, GpuIndex, NumaId, NumaNode, Pci};
+    use crate::plan::{Request, Task, plan};
+
+    /// One CPU, one GPU and one port.
+    fn node() -> Node {
+        let numa = NumaId(0);
+        let pci = Pci {
+            numa: vec![numa],
+            ..Pci::default()
+        };
+        Node {
+            cores: Vec::new(),
+            numa: vec![NumaNode {
+                id: numa,
+                cpus: "0".parse().unwrap(),
+                has_memory: true,
+                distances: vec![10],
+            }],
+            gpus: vec![Gpu {
+                pci: pci.clone(),
+                partition: None,
+                driver: Driver::Amd(None),
+                slice: None,
+            }],
+            nics: vec![Nic {
+                device: "mlx5_0".into(),
+                port: Some(1),
+                fabric: Fabric::InfiniBand,
+                active: true,
+                pci,
+            }],
+        }
+    }
+
+    /// Stands in for a process's surroundings, which variables of its own describe.
+    fn described(env: &Env, _: bool) -> UcxSetup {
+        let count = env
+            .get("INTERFACES")
+            .map_or(1, |count| count.parse().unwrap());
+        UcxSetup {
+            names_devices: env.contains_key("CONF_DEVICES"),
+            shuns_rdma: env.contains_key("CONF_TCP"),
+            interfaces: (count > 0).then(|| (0..count).map(|n| format!("eth{n}")).collect()),
+        }
+    }
+
+    fn devices(asked: bool, template: Option<&str>, env: &str) -> Option<String> {
+        let toml = template.map(|value| format!("[nic.env]\nUCX_NET_DEVICES = '{value}'"));
+        let (node, nic) = (node(), Site::parse(&toml.unwrap_or_default()).unwrap().nic);
+        let tasks = vec![Task {
+            gpus: vec![GpuIndex(0)],
+            cpus: node.cpus(),
+        }];
+        let plan = plan(
+            &node,
+            &Request {
+                tasks,
+                ..Request::default()
+            },
+            &Policy::default(),
+            &nic,
+        )
+        .unwrap();
+        let pairs = env.split(' ').filter_map(|pair| pair.split_once('='));
+        let env: Env = pairs
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        let inputs = PortInputs {
+            node: &node,
+            network: &Network::default(),
+            nic: &nic,
+            plan: &plan,
+            env: &env,
+            asked,
+            read_ucx: described,
+        };
+        variables(inputs, 0).remove(NET_DEVICES).flatten()
+    }
+
+    #[test]
+    fn a_job_that_did_not_ask_keeps_tcp_or_gets_nothing() {
+        for env in ["", "UCX_TLS=tcp"] {
+            assert_eq!(devices(false, None, env).unwrap(), "mlx5_0:1,eth0");
+        }
+        assert!(
+            devices(false, None, "INTERFACES=63")
+                .unwrap()
+                .ends_with(",eth62")
+        );
+        for env in [
+            "UCX_NET_DEVICES=all",
+            "CONF_DEVICES=1",
+            "INTERFACES=0",
+            "INTERFACES=64",
+        ] {
+            assert_eq!(devices(false, None, env), None, "{env}");
+        }
+    }
+
+    #[test]
+    fn a_job_that_asked_gets_its_port_if_it_can_use_one() {
+        for env in [
+            "",
+            "CONF_DEVICES=1",
+            "UCX_TLS=rc,sm",
+            "UCX_TLS=rc CONF_TCP=1",
+        ] {
+            assert_eq!(devices(true, None, env).unwrap(), "mlx5_0:1", "{env}");
+        }
+        for env in ["UCX_NET_DEVICES=all", "UCX_TLS=tcp", "CONF_TCP=1"] {
+            assert_eq!(devices(true, None, env), None, "{env}");
+        }
+    }
+
+    #[test]
+    fn the_sites_template_stands_unless_it_would_stop_the_job() {
+        for asked in [false, true] {
+            assert_eq!(devices(asked, Some("{devices}"), "").unwrap(), "mlx5_0");
+            assert_eq!(devices(asked, Some("{devices}"), "UCX_TLS=tcp"), None);
+            assert_eq!(
+                devices(asked, Some("{ports},ib0"), "UCX_TLS=tcp").unwrap(),
+                "mlx5_0:1,ib0"
+            );
+            assert_eq!(devices(asked, Some(""), ""), None);
+        }
+        assert_eq!(devices(false, Some("{ports}"), "CONF_DEVICES=1"), None);
+    }
+}

@@ -1,0 +1,148 @@
+//! The facts that root saves from one reading of the machine for the next, and when each lapses.
+//!
+//! | Fact | Holds until |
+//! |---|---|
+//! | An NVIDIA GPU's `information` | the driver binds that GPU anew, as it does when it is reloaded |
+//! | A CPU's topology | another set of CPUs is online |
+//! | That a file's driver does not answer | the reader that is stuck in it has died |
+//!
+//! The file is under `/run`, so none outlives a boot.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use super::{Directory, Files, cpu, nvidia};
+use crate::os::deadline;
+
+/// Where they are, relative to the root.
+pub const SAVED_FACTS: &str = "run/gpu-affinity/machine";
+
+/// Then come the path, stamp and text of each fact. Every field ends in a NUL.
+const FORMAT: &str = "gpu-affinity machine 1\0";
+/// In place of a stamp. The text is then the reader's process number.
+const STUCK: &str = "stuck";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Fact {
+    /// Something cheap to read that changes whenever the file may have.
+    stamp: String,
+    text: String,
+}
+
+/// Facts, by the path of their file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Facts(BTreeMap<String, Fact>);
+
+impl Facts {
+    /// A file that is missing, cut short or of another format holds none.
+    pub fn load(directory: &Directory) -> Self {
+        let text = directory.text(SAVED_FACTS).unwrap_or_default();
+        Self::parse(&text).unwrap_or_default()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.strip_prefix(FORMAT)?.strip_suffix('\0')?.split('\0');
+        let mut facts = Self::default();
+        while let Some(path) = fields.next() {
+            facts.insert(path, fields.next()?, fields.next()?);
+        }
+        Some(facts)
+    }
+
+    pub fn to_text(&self) -> String {
+        let line = |(path, Fact { stamp, text }): (_, &Fact)| format!("{path}\0{stamp}\0{text}\0");
+        FORMAT.to_owned() + &self.0.iter().map(line).collect::<String>()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A file's text, if it was saved under this stamp.
+    pub fn text(&self, path: &str, stamp: &str) -> Option<&str> {
+        let fact = self.0.get(path).filter(|fact| fact.stamp == stamp)?;
+        Some(&fact.text)
+    }
+
+    /// Whether an earlier reader is still stuck in this file.
+    pub fn is_stuck(&self, path: &str) -> bool {
+        let reader = self.text(path, STUCK).and_then(|pid| pid.parse().ok());
+        reader.is_some_and(deadline::is_stuck)
+    }
+
+    /// Adds what a file said, unless it may say more later.
+    pub fn note(&mut self, path: &str, stamp: &str, bytes: &[u8]) {
+        if let Ok(text) = str::from_utf8(bytes)
+            && !text.contains('\0')
+            && (cpu::is_topology(path) || nvidia::is_complete(text))
+        {
+            self.insert(path, stamp, text);
+        }
+    }
+
+    pub fn note_stuck(&mut self, path: &str, reader: i32) {
+        self.insert(path, STUCK, &reader.to_string());
+    }
+
+    /// These facts with newer ones over them, less all that have lapsed by now.
+    pub fn updated(&self, newer: Self, directory: &Directory) -> Self {
+        let now = Stamps::default();
+        let holds = |path: &str, fact: &Fact| now.of(directory, path).as_ref() == Some(&fact.stamp);
+        let older = self.0.clone().into_iter();
+        let older = older.filter(|(path, fact)| holds(path, fact) || self.is_stuck(path));
+        let newer = newer.0.into_iter();
+        let newer = newer.filter(|(path, fact)| holds(path, fact) || fact.stamp == STUCK);
+        Self(older.chain(newer).collect())
+    }
+
+    fn insert(&mut self, path: &str, stamp: &str, text: &str) {
+        let (stamp, text) = (stamp.to_owned(), text.to_owned());
+        self.0.insert(path.to_owned(), Fact { stamp, text });
+    }
+}
+
+/// Reads stamps. None of them calls a driver.
+#[derive(Debug, Default)]
+pub(super) struct Stamps {
+    online: OnceCell<Option<String>>,
+}
+
+impl Stamps {
+    /// `None` for a file that is never saved.
+    pub fn of(&self, directory: &Directory, path: &str) -> Option<String> {
+        if cpu::is_topology(path) {
+            let online = || directory.text(cpu::ONLINE).ok();
+            return self.online.get_or_init(online).clone();
+        }
+        // sysfs gives each new link a number that it has not used before. procfs reuses its numbers,
+        // and its times change whenever the kernel drops its caches.
+        let link = fs::symlink_metadata(directory.at(&nvidia::binding_of(path)?)).ok()?;
+        let file = fs::metadata(directory.at(path)).ok()?;
+        // The driver's own file has no length. A copy that is laid over it can be edited in place.
+        let edited = (file.len() > 0).then(|| (file.ctime(), file.ctime_nsec()));
+        let (seconds, nanoseconds) = edited.unwrap_or_default();
+        Some(format!(
+            "{} {} {seconds}.{nanoseconds}",
+            link.ino(),
+            file.ino()
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_cut_short_gives_no_part_of_a_fact() {
+        let mut facts = Facts::default();
+        facts.insert("a/path", "0-15", "0,8\n");
+        let text = facts.to_text();
+        assert_eq!(Facts::parse(&text), Some(facts));
+        for length in 0..text.len() {
+            assert_eq!(Facts::parse(&text[..length]), None, "{length}");
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Which GPUs are a task's: those that Slurm's variable selects among the devices it can open.
+
+use super::runtime::{self, runtime_order, runtime_view};
+use super::table::{CUDA, HIP, ORDINAL, ROCR, ZE, ZE_HIERARCHY, own_mask};
+use crate::env::Env;
+use crate::node::{GpuIndex, Node, Vendor};
+
+/// The GPUs that a task's variables select.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct VisibleGpus {
+    /// Those that it can open, in PCI order. The runtimes count over these.
+    pub openable: Vec<GpuIndex>,
+    /// Those selected, in PCI order. Empty if their identity is uncertain.
+    pub gpus: Vec<GpuIndex>,
+    /// Whether the variables may be rewritten. Those of MIG, MPS and shard steps say more than a
+    /// list of GPUs can.
+    pub may_renumber: bool,
+}
+
+/// Whose masks to believe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Masks {
+    /// Only those that Slurm writes.
+    Slurms,
+    /// Also `HIP_VISIBLE_DEVICES`, which a user or a launcher may have set.
+    All,
+}
+
+/// Whether Level Zero counts cards and not tiles under these variables.
+pub fn counts_cards(env: &Env) -> bool {
+    env.get(ZE_HIERARCHY)
+        .is_some_and(|hierarchy| hierarchy == "COMPOSITE")
+}
+
+impl VisibleGpus {
+    /// All of these GPUs, as a dry run has them.
+    pub fn of_all(gpus: Vec<GpuIndex>) -> Self {
+        Self {
+            openable: gpus.clone(),
+            gpus,
+            may_renumber: true,
+        }
+    }
+
+    /// The GPUs that the runtimes show under these variables, by device number. MIG instances have
+    /// no such list, and go by their parents.
+    pub fn by_device_number(&self, node: &Node, env: &Env) -> Vec<GpuIndex> {
+        let has = |vendor: &Vendor| {
+            self.gpus
+                .iter()
+                .any(|&gpu| node.gpu(gpu).vendor() == *vendor)
+        };
+        let view = |vendor| runtime_view(node, &self.openable, env, vendor);
+        let views: Option<Vec<_>> = Vendor::ALL.into_iter().filter(has).map(view).collect();
+        views.map_or_else(|| self.gpus.clone(), |views| views.concat())
+    }
+
+    /// Reads a task's variables. `openable` is `None` if it is not known what the task can open.
+    pub fn read(node: &Node, openable: Option<Vec<GpuIndex>>, env: &Env, masks: Masks) -> Self {
+        let openable = openable.unwrap_or_default();
+        let vendors: Vec<Vendor> = Vendor::ALL
+            .into_iter()
+            .filter(|&vendor| openable.iter().any(|&gpu| node.gpu(gpu).vendor() == vendor))
+            .collect();
+        let masked: Vec<Vendor> = vendors
+            .iter()
+            .copied()
+            .filter(|&vendor| env.contains_key(own_mask(vendor)))
+            .collect();
+        let granted = env
+            .get("SLURM_GPUS_ON_NODE")
+            .and_then(|count| count.parse::<usize>().ok());
+        let mut cards: Vec<_> = openable
+            .iter()
+            .map(|&gpu| (node.gpu(gpu).pci.address, node.gpu(gpu).device_file()))
+            .collect();
+        cards.dedup();
+        let holds_all = granted.is_none_or(|count| count == cards.len());
+
+        let select = |vendor| of_vendor(node, &openable, env, vendor, masks, holds_all);
+        let gpus = match (vendors.as_slice(), masked.as_slice()) {
+            ([vendor], _) | (_, [vendor]) => select(*vendor),
+            // Slurm writes one list, counted over all vendors, for each runtime to count over its own.
+            _ if holds_all => vendors
+                .iter()
+                .map(|&vendor| select(vendor))
+                .collect::<Option<Vec<_>>>()
+                .map(|each| each.concat()),
+            _ => None,
+        };
+        let mut gpus = gpus.unwrap_or_default();
+        gpus.sort_unstable();
+        let shared = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
+            .iter()
+            .any(|name| env.contains_key(*name));
+        let in_parts = env.get(CUDA).is_some_and(|mask| mask.contains("MIG-"))
+            || env.get(ZE).is_some_and(|mask| mask.contains('.'));
+        // Only OpenCL obeys this mask, so one of the user's own cannot be folded into another.
+        let own_opencl_mask = vendors.contains(&Vendor::Amd)
+            && env.get(ORDINAL).is_some_and(|list| {
+                [ROCR, CUDA, HIP]
+                    .iter()
+                    .all(|&name| env.get(name) != Some(list))
+            });
+        Self {
+            may_renumber: !gpus.is_empty() && !shared && !in_parts && !own_opencl_mask,
+            openable,
+            gpus,
+        }
+    }
+}
+
+fn of_vendor(
+    node: &Node,
+    openable: &[GpuIndex],
+    env: &Env,
+    vendor: Vendor,
+    masks: Masks,
+    holds_all: bool,
+) -> Option<Vec<GpuIndex>> {
+    let order = runtime_order(node, openable, vendor)?;
+    let mask = |name: &str| env.get(name).map(String::as_str);
+    // HIP obeys CUDA's mask too. Where that equals ROCm's own, Slurm wrote both and meant the list
+    // once. Any other is the user's.
+    let upper = mask(HIP)
+        .filter(|_| masks == Masks::All)
+        .or(mask(CUDA).filter(|&list| mask(ROCR) != Some(list)));
+    if mask(own_mask(vendor)).is_none() && !(vendor == Vendor::Amd && upper.is_some()) && !holds_all
+    {
+        return None;
+    }
+    match (vendor, mask(CUDA)) {
+        (Vendor::Nvidia, Some(instances)) if instances.starts_with("MIG-") => {
+            mig_parents(node, order, instances)
+        }
+        (Vendor::Nvidia, mask) => {
+            let known_order = runtime::in_pci_order(node, &order, env);
+            let count = order.len();
+            runtime::cuda(node, order, mask).filter(|gpus| known_order || gpus.len() == count)
+        }
+        (Vendor::Amd, _) => Some(runtime::hip(
+            node,
+            runtime::rocr(node, order, mask(ROCR)),
+            upper,
+        )),
+        (Vendor::Intel, _) => Some(runtime::level_zero(order, mask(ZE))),
+    }
+}
+
+/// A MIG UUID does not name its GPU, but Slurm's device cgroup opens only the instances' parents.
+fn mig_parents(node: &Node, order: Vec<GpuIndex>, instances: &str) -> Option<Vec<GpuIndex>> {
+    // The older form, `MIG-GPU-<uuid>/<gi>/<ci>`, does name it.
+    let named = instances.split(',').map(|entry| {
+        entry
+            .strip_prefix("MIG-")?
+            .split_once('/')
+            .map(|(uuid, _)| uuid)
+    });
+    if let Some(mut parents) = named.collect::<Option<Vec<&str>>>() {
+        parents.sort_unstable();
+        parents.dedup();
+        return runtime::cuda(node, order, Some(&parents.join(",")));
+    }
+    let installed = node
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.vendor() == Vendor::Nvidia)
+        .count();
+    let confined = order.len() == 1
+        || (order.len() < installed && order.len() <= instances.split(',').count());
+    confined.then_some(order)
+}

@@ -1,0 +1,8 @@
+//! What is asked of the kernel.
+
+pub(crate) mod addresses;
+pub mod bind;
+pub mod deadline;
+pub(crate) mod directory;
+pub mod memory;
+pub mod sys;

@@ -1,0 +1,87 @@
+//! What the user is told of a planned step.
+
+use super::{Placed, Setup};
+use crate::config::PlaceMode;
+use crate::env::list;
+use crate::plan::{self, Note, NumaIndex};
+use crate::report::FarCause;
+
+impl Placed<'_> {
+    /// Whether the user is shown the whole plan: under `verbose`, or if they typed `report`.
+    pub(super) fn shows_table(&self) -> bool {
+        let settings = self.setup.settings;
+        settings.policy.verbose
+            || (settings.mode == PlaceMode::Report && settings.typed_mode.is_some())
+    }
+
+    /// The plan's notes in words. A running step gives only those that are due, a dry run all.
+    pub fn notes(&self, is_due: impl Fn(&Note) -> bool) -> Vec<String> {
+        let say = |note: &Note| {
+            match note {
+            Note::Launcher if self.setup.settings.workers => {
+                "this task is taken for a launcher and keeps its CPUs; its workers are placed as they start".into()
+            }
+            Note::Idle { idle, pool } => format!(
+                "{} leaves {idle} of {pool} CPUs idle; --gpu-affinity=auto would use them",
+                self.setup.settings.mode
+            ),
+            other => other.to_string(),
+        }
+        };
+        // This one costs a search, and a running step seldom says it.
+        let ports_down = is_due(&Note::PortsDown(Vec::new())).then(|| self.ports_down());
+        let notes = self.plan.notes.iter().filter(|note| is_due(note));
+        notes.chain(&ports_down.flatten()).map(say).collect()
+    }
+
+    fn ports_down(&self) -> Option<Note> {
+        let Setup {
+            node, network, nic, ..
+        } = self.setup;
+        plan::ports_down(node, &network.narrow(node, nic), &self.plan.tasks)
+    }
+
+    /// Whether a running step says this. `cause` is that of the reason line, if one is printed.
+    pub(super) fn is_due(&self, note: &Note, cause: Option<FarCause>) -> bool {
+        let settings = self.setup.settings;
+        match (note, cause) {
+            (Note::Launcher, _) if settings.workers => self.shows_table(),
+            (Note::Unconfined, Some(FarCause::Unconfined))
+            | (Note::UserBinding, Some(FarCause::UserBinding))
+            | (Note::Overcommitted, Some(FarCause::Overcommitted)) => false,
+            _ => note.is_due(&settings.policy),
+        }
+    }
+
+    /// Why tasks stay far, and the remedy, in one line. Unknown locality has messages of its own.
+    pub fn reason(&self, cause: Option<FarCause>) -> Option<String> {
+        let cause = cause.filter(|&cause| cause != FarCause::Unknown)?;
+        let (all, local) = (self.plan.tasks.len(), self.plan.local_tasks());
+        let who = match all - local {
+            1 if all == 1 => "the task is not next to its GPU".to_owned(),
+            1 => format!("1 of {all} tasks is not next to its GPU"),
+            far => format!("{far} of {all} tasks are not next to their GPU"),
+        };
+        Some(format!("{who}: {}; {}", cause.reason(), cause.remedy()))
+    }
+
+    /// A launcher is never refused, so `strict` names the GPUs whose workers cannot be local.
+    pub(super) fn launcher_warning(&self) -> Option<String> {
+        let (node, settings) = (self.setup.node, self.setup.settings);
+        if settings.mode != PlaceMode::Strict || !self.is_launcher() {
+            return None;
+        }
+        let (machine, task) = (NumaIndex::new(node), self.plan.tasks.first()?);
+        let stranded = task.gpus.iter().filter(|&&gpu| {
+            let near = machine.local_cpus(&[gpu], settings.policy.within);
+            !near.is_empty() && !near.intersects(&task.cpus)
+        });
+        let names = list(stranded.map(|&gpu| node.gpu(gpu)));
+        (!names.is_empty()).then(|| {
+            format!(
+                "none of this launcher's CPUs ({}) is next to GPU {names}, so a worker there cannot be local; ask for more CPUs, or use --exclusive",
+                task.cpus
+            )
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! The pipeline as one task of a Slurm step runs it.
+
+use super::{Outcome, Placed, Setup, place, record};
+use crate::config::PlaceMode;
+use crate::env::Env;
+use crate::limits::quoted;
+use crate::node::GpuIndex;
+use crate::numbering::VisibleGpus;
+use crate::plan::{self, Note, NumaIndex, Refusal, Task};
+use crate::report::{FarCause, Verdict, task_table};
+use crate::slurm::{Kind, Step, StepCpus, flags};
+
+/// What a task has learnt of its siblings' GPUs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PeerGpus {
+    /// Slurm bound none, so all have the same as this task.
+    Alike,
+    /// Each told its own.
+    Met(Vec<Vec<GpuIndex>>),
+    /// One did not come in time.
+    Missing,
+}
+
+/// What a task knows in `task_init`.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct TaskInputs<'a> {
+    /// The machine and the words in force.
+    pub setup: Setup<'a>,
+    /// Its step.
+    pub step: &'a Step,
+    /// What root told it.
+    pub cpus: &'a StepCpus,
+    /// Its variables.
+    pub env: &'a Env,
+    /// The GPUs that those select.
+    pub visible: &'a VisibleGpus,
+    /// The other tasks' GPUs.
+    pub peers: &'a PeerGpus,
+}
+
+impl TaskInputs<'_> {
+    /// Decides for the task of this local rank.
+    pub fn decide(&self, rank: usize) -> Result<Outcome, Refusal> {
+        let request = self.cpus.request(self.step, self.gpus(), self.env);
+        let placed = place(
+            self.setup,
+            request,
+            flags::binds_whole_cores(&self.step.env),
+        )
+        .map_err(|refusal| refusal.beside(&self.cpus.busy()))?;
+        let mut changes = self.step.stale_binding(placed.plan.binds_cpus);
+        let has_any = placed.plan.binds_cpus || !placed.plan.tasks[rank].gpus.is_empty();
+        if has_any && self.setup.settings.mode != PlaceMode::Report {
+            changes.extend(placed.variables(rank, self.visible, self.env));
+            changes.extend(self.step.forced_mem_bind(self.env));
+        }
+        let (mut local, mut cause, mut messages) = Default::default();
+        if rank == 0 {
+            local = (self.local_before(&placed), placed.plan.local_tasks());
+            cause = placed.cause(self.cpus.job.as_ref());
+            messages = self.messages(&placed, local.0, cause);
+        }
+        let mut outcome = placed.outcome(rank, record::recorded(self.env, changes), messages);
+        (outcome.local, outcome.cause) = (local, cause);
+        if outcome.verdict == Verdict::Kept && self.cpus.traded {
+            outcome.verdict = Verdict::Placed;
+        }
+        Ok(outcome)
+    }
+
+    /// Each task's GPUs as Slurm bound them, if it did.
+    pub(super) fn bound(&self) -> Option<&[Vec<GpuIndex>]> {
+        let PeerGpus::Met(each) = self.peers else {
+            return None;
+        };
+        (flags::binds_gpus(self.env) || each.iter().any(|gpus| *gpus != each[0])).then_some(each)
+    }
+
+    fn gpus(&self) -> Vec<Vec<GpuIndex>> {
+        match self.bound() {
+            Some(each) => each.to_vec(),
+            None if *self.peers == PeerGpus::Missing => plan::deal(&[], self.step.tasks),
+            None => plan::deal(&self.visible.gpus, self.step.tasks),
+        }
+    }
+
+    fn local_before(&self, placed: &Placed) -> usize {
+        let as_given = |(task, cpus): (&Task, _)| Task {
+            gpus: task.gpus.clone(),
+            cpus,
+        };
+        let given = self.cpus.given.iter().cloned();
+        let given: Vec<Task> = placed
+            .request
+            .tasks
+            .iter()
+            .zip(given)
+            .map(as_given)
+            .collect();
+        plan::local_tasks(
+            &NumaIndex::new(self.setup.node),
+            &given,
+            &self.setup.settings.policy,
+        )
+    }
+
+    fn messages(
+        &self,
+        placed: &Placed,
+        local_before: usize,
+        cause: Option<FarCause>,
+    ) -> Vec<String> {
+        let (settings, by_srun) = (self.setup.settings, matches!(self.step.kind, Kind::Srun(_)));
+        let mut messages = Vec::new();
+        if settings.policy.verbose || (placed.shows_table() && !placed.is_launcher()) {
+            messages.push(self.table(placed, local_before));
+        }
+        if settings.policy.verbose {
+            messages.extend(self.remarks(placed));
+        }
+        if *self.peers == PeerGpus::Missing {
+            messages.push("locality is unknown: a task did not report its GPUs in time".into());
+        } else if placed.plan.tasks.iter().any(|task| task.gpus.is_empty()) {
+            messages.push("locality is unknown: it is not certain which GPUs Slurm's variables select, so they stay as they are".into());
+        }
+        let told = cause.filter(|_| settings.typed_mode.is_some() || settings.policy.verbose);
+        messages.extend(placed.notes(|note| {
+            placed.is_due(note, told)
+                && (by_srun || !matches!(note, Note::Launcher | Note::Unconfined))
+        }));
+        messages.extend(placed.reason(told));
+        messages.extend(placed.launcher_warning());
+        messages
+    }
+
+    fn table(&self, placed: &Placed, local_before: usize) -> String {
+        let (local, all) = (placed.plan.local_tasks(), placed.plan.tasks.len());
+        let count = match self.setup.settings.mode {
+            PlaceMode::Report => format!(
+                "report changes nothing, so {local_before} of {all} tasks are local; auto would have {local} of {all} tasks local"
+            ),
+            _ => format!("{local} of {all} tasks local"),
+        };
+        let traded = if self.cpus.traded {
+            ", on cores traded inside the job"
+        } else {
+            ""
+        };
+        let rows = match self.bound() {
+            Some(_) => placed.rows(None, &Env::new()),
+            None => placed.rows(Some(self.visible), self.env),
+        };
+        format!("{count}{traded}\n{}", task_table(&rows))
+    }
+
+    /// What `verbose` adds about the user's other flags.
+    fn remarks(&self, placed: &Placed) -> Vec<String> {
+        let mut remarks = Vec::new();
+        let hidden = |gpu| !self.visible.openable.contains(gpu);
+        if self
+            .bound()
+            .is_some_and(|each| each.iter().flatten().any(hidden))
+        {
+            remarks.push("a device cgroup hides each task's peers, which stops direct GPU-to-GPU transfers; use --gpu-bind=none, or from Slurm 23.11 --gres-flags=allow-task-sharing".into());
+        }
+        let moves = placed.plan.binds_cpus || self.cpus.traded;
+        if let Some(typed) = flags::cpu_distribution(&self.step.env).filter(|_| moves) {
+            remarks.push(format!(
+                "--distribution {} still chooses each task's node, but its GPU chooses its CPUs; --gpu-affinity=off keeps Slurm's",
+                quoted(typed)
+            ));
+        }
+        remarks
+    }
+}

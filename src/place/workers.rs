@@ -1,0 +1,233 @@
+//! How the workers that a step's tasks start share the step's CPUs.
+
+use std::collections::HashMap;
+
+use super::{Outcome, TaskInputs, choose};
+use crate::config::{PlaceMode, Settings};
+use crate::cpuset::CpuSet;
+use crate::node::GpuIndex;
+use crate::plan::{self, CpuBind, Need, NumaIndex, Pool, Request, Task};
+use crate::slurm::flags;
+use crate::worker::brief::{Brief, TaskBrief};
+use crate::worker::process::Pid;
+use crate::worker::seats::Seat;
+
+/// What to tell the step's watcher, from the first task's outcome and every task's process. `None`
+/// if there is nothing that a watcher may or could correct.
+pub fn brief(inputs: &TaskInputs, outcome: &Outcome, pids: &[Pid]) -> Option<Brief> {
+    let (node, settings, visible) = (inputs.setup.node, inputs.setup.settings, inputs.visible);
+    let (request, plan) = (&outcome.request, &outcome.plan);
+    let is_launcher = plan::is_launcher(request);
+    let binding_stands = match request.cpu_bind {
+        CpuBind::Unset => false,
+        // This is how users and MPI make room for a launcher's workers.
+        CpuBind::Unbound if is_launcher => false,
+        _ => !plan.binds_cpus,
+    };
+    let is_known = |task: &Task| {
+        task.gpus
+            .iter()
+            .any(|&gpu| !node.gpu(gpu).pci.numa.is_empty())
+    };
+    if !settings.watches_workers()
+        || binding_stands
+        || pids.len() != plan.tasks.len()
+        || !request.tasks.iter().all(is_known)
+    {
+        return None;
+    }
+    let own = &outcome.placement().cpus;
+    let is_granted =
+        || flags::count(inputs.env, "SLURM_CPUS_ON_NODE").is_some_and(|cpus| own.len() <= cpus);
+    let pool = match request.pool.cpus() {
+        // A launcher's workers would share what they inherit.
+        confined if is_launcher && (confined.is_some() || is_granted()) => own.clone(),
+        confined => node.limit_threads(confined?, request.threads_per_core.unwrap_or(usize::MAX)),
+    };
+    let task = |(rank, &pid): (usize, &Pid)| {
+        let selected = inputs.bound().map_or(&visible.gpus, |each| &each[rank]);
+        // A device cgroup that leaves this task only its own GPUs does the same for the others.
+        let is_confined = visible.openable == visible.gpus;
+        TaskBrief {
+            pid,
+            cpus: plan.tasks[rank].cpus.clone(),
+            placed_for: if is_launcher {
+                Vec::new()
+            } else {
+                plan.tasks[rank].gpus.clone()
+            },
+            selected: selected.clone(),
+            openable: if is_confined {
+                selected
+            } else {
+                &visible.openable
+            }
+            .clone(),
+        }
+    };
+    (node.numa_of(&pool).len() > 1).then(|| Brief {
+        host: inputs
+            .env
+            .get("SLURMD_NODENAME")
+            .cloned()
+            .unwrap_or_default(),
+        node: node.clone(),
+        settings: *settings,
+        pool,
+        need: match request.need {
+            Need::PerTask(cpus) | Need::PerGpu(cpus) if !is_launcher => Some(cpus),
+            _ => None,
+        },
+        tasks: pids.iter().enumerate().map(task).collect(),
+    })
+}
+
+/// Each seat's CPUs. `None` leaves its processes as they would be without a watcher.
+pub fn share(brief: &Brief, seats: &[Seat]) -> Vec<Option<CpuSet>> {
+    let machine = NumaIndex::new(&brief.node);
+    if !seats.iter().all(|seat| seat.is_as_placed(&brief.tasks))
+        && let Some(shares) = planned(brief, &machine, seats)
+    {
+        return shares.into_iter().map(Some).collect();
+    }
+    // A container's runtime may have undone the plugin's work, which is worth redoing if it is near.
+    let as_placed = |seat: &Seat| {
+        let cpus = &brief.tasks[seat.task].cpus;
+        let is_nearer =
+            machine.locality(&seat.gpus, cpus) < machine.locality(&seat.gpus, &brief.pool);
+        is_nearer.then(|| cpus.clone())
+    };
+    seats.iter().map(as_placed).collect()
+}
+
+fn planned(brief: &Brief, machine: &NumaIndex, seats: &[Seat]) -> Option<Vec<CpuSet>> {
+    let mut settings = brief.settings;
+    if settings.mode == PlaceMode::Strict {
+        if let Some(own) = chosen(brief, seats, &settings) {
+            return Some(own);
+        }
+        // The program runs already, so it cannot be refused.
+        settings.set_mode(PlaceMode::Near);
+    }
+    let shares = chosen(brief, seats, &settings)?;
+    let local = |seat: &Seat| machine.local_cpus(&seat.gpus, settings.policy.within);
+    let mut floats: HashMap<CpuSet, CpuSet> = HashMap::new();
+    for (seat, cpus) in seats.iter().zip(&shares) {
+        *floats
+            .entry(local(seat))
+            .or_insert_with_key(|local| local & &brief.pool) |= cpus;
+    }
+    Some(
+        seats
+            .iter()
+            .map(|seat| floats[&local(seat)].clone())
+            .collect(),
+    )
+}
+
+/// The planner's CPUs for each seat, if it would move them.
+fn chosen(brief: &Brief, seats: &[Seat], settings: &Settings) -> Option<Vec<CpuSet>> {
+    let task = |seat: &Seat, gpus: &[GpuIndex]| Task {
+        gpus: gpus.to_vec(),
+        cpus: brief.tasks[seat.task].cpus.clone(),
+    };
+    // The planner would take one task with several GPUs for a launcher, and leave it.
+    let tasks: Vec<Task> = match seats {
+        [lone] if settings.mode > PlaceMode::Auto => {
+            lone.gpus.chunks(1).map(|gpu| task(lone, gpu)).collect()
+        }
+        _ => seats.iter().map(|seat| task(seat, &seat.gpus)).collect(),
+    };
+    let is_one_a_task = tasks.len() <= brief.tasks.len();
+    let request = Request {
+        need: brief
+            .need
+            .filter(|_| is_one_a_task)
+            .map_or(Need::Unstated, Need::PerTask),
+        pool: Pool::Step(brief.pool.clone()),
+        tasks,
+        ..Request::default()
+    };
+    let plan = choose(&brief.node, &request, settings)
+        .ok()
+        .filter(|plan| plan.binds_cpus)?;
+    let shares = plan.tasks.chunks(plan.tasks.len() / seats.len());
+    Some(
+        shares
+            .map(|parts| parts.iter().map(|part| &part.cpus).collect())
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::claim::Rank;
+    use crate::worker::fixture::{self, gpus};
+
+    fn shown(brief: &Brief, seats: &[Seat]) -> String {
+        let cpus = |cpus: Option<CpuSet>| cpus.map_or("-".into(), |cpus| cpus.to_string());
+        let shares: Vec<String> = share(brief, seats).into_iter().map(cpus).collect();
+        shares.join(" ")
+    }
+
+    /// A launcher that holds the node, with a worker for each list of GPUs.
+    fn of_launcher(words: &str, pool: &str, workers: &[&[usize]]) -> String {
+        let mut brief = fixture::brief(words, &[(pool, &[])]);
+        brief.pool = pool.parse().unwrap();
+        let of = workers.len();
+        let seat = |(rank, used): (usize, &&[usize])| Seat {
+            task: 0,
+            rank: Some(Rank { rank, of }),
+            gpus: gpus(used),
+        };
+        shown(
+            &brief,
+            &Vec::from_iter(workers.iter().enumerate().map(seat)),
+        )
+    }
+
+    #[test]
+    fn workers_float_under_auto_and_near_and_have_their_own_under_strict() {
+        let four: [&[usize]; 4] = [&[0], &[1], &[2], &[3]];
+        assert_eq!(of_launcher("auto", "0-15", &four), "8-15 8-15 0-7 0-7");
+        assert_eq!(of_launcher("near", "0-15", &four), "12-15 12-15 4-7 4-7");
+        assert_eq!(of_launcher("strict", "0-15", &four), "12-13 14-15 4-5 6-7");
+    }
+
+    #[test]
+    fn a_lone_worker_keeps_everything_under_auto_and_is_near_all_its_gpus_otherwise() {
+        assert_eq!(of_launcher("auto", "0-15", &[&[2]]), "-");
+        assert_eq!(of_launcher("auto", "0-15", &[&[0, 1]]), "-");
+        assert_eq!(of_launcher("near", "0-15", &[&[2]]), "4-7");
+        assert_eq!(of_launcher("strict", "0-15", &[&[0, 1]]), "12-15");
+        assert_eq!(of_launcher("near", "0-15", &[&[1, 2]]), "4-7,12-15");
+        assert_eq!(of_launcher("near", "0-15", &[]), "");
+    }
+
+    #[test]
+    fn strict_does_what_it_can_where_a_gpu_has_no_near_cpu() {
+        assert_eq!(of_launcher("strict", "4-11", &[&[0], &[2]]), "8-11 4-7");
+    }
+
+    #[test]
+    fn tasks_keep_the_plugins_cpus_until_one_uses_another_gpu() {
+        let placed: [(&str, &[usize]); 4] = [
+            ("12-13", &[0]),
+            ("14-15", &[1]),
+            ("4-5", &[2]),
+            ("6-7", &[3]),
+        ];
+        let brief = fixture::brief("near", &placed);
+        let seats = |used: [usize; 4]| {
+            let seat = |(task, gpu)| Seat {
+                task,
+                rank: None,
+                gpus: gpus(&[gpu]),
+            };
+            Vec::from_iter(used.into_iter().enumerate().map(seat))
+        };
+        assert_eq!(shown(&brief, &seats([0, 1, 2, 3])), "12-13 14-15 4-5 6-7");
+        assert_eq!(shown(&brief, &seats([3, 2, 1, 0])), "4-7 4-7 12-15 12-15");
+    }
+}

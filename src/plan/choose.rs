@@ -1,0 +1,132 @@
+//! Whether a step is moved at all: `near`, and the rules that keep `auto` from doing harm.
+
+use super::cpus::usable;
+use super::{
+    Choice, Locality, NumaIndex, Plan, Pool, Refusal, Request, Task, choose_cpus, choose_or_refuse,
+    complete, slices,
+};
+use crate::config::{Mode, NicSettings, PlaceMode, Policy, Settings};
+use crate::cpuset::CpuSet;
+use crate::node::Node;
+
+/// Plans a step's CPUs and memory under any mode. It names no ports.
+pub fn choose(node: &Node, request: &Request, settings: &Settings) -> Result<Plan, Refusal> {
+    let mut settings = *settings;
+    settings.policy.nic = false;
+    choose_with(node, request, &settings, &NicSettings::default(), false)
+}
+
+/// The same with ports. With `whole_cores`, a task gets every thread of the cores that it is on.
+pub(crate) fn choose_with(
+    node: &Node,
+    request: &Request,
+    settings: &Settings,
+    nic: &NicSettings,
+    whole_cores: bool,
+) -> Result<Plan, Refusal> {
+    let (machine, policy) = (NumaIndex::new(node), &settings.policy);
+    let strict = Policy {
+        mode: Mode::Strict,
+        ..*policy
+    };
+    let nearest = (settings.mode == PlaceMode::Near)
+        .then(|| choose_cpus(&machine, request, &strict).ok())
+        .flatten();
+    let mut choice = match nearest {
+        Some(choice) => choice,
+        None if policy.mode == Mode::Strict => choose_or_refuse(&machine, request, policy)?,
+        None => {
+            let Choice { cpus, note } = choose_or_refuse(&machine, request, policy)?;
+            let cpus = cpus.and_then(|shares| if_harmless(&machine, request, shares));
+            Choice { cpus, note }
+        }
+    };
+    if let (true, Some(chosen), Some(pool)) = (whole_cores, &mut choice.cpus, request.pool.cpus()) {
+        let pool = usable(&machine, request, pool);
+        chosen
+            .iter_mut()
+            .for_each(|cpus| *cpus = &cores_of(node, cpus) & &pool);
+    }
+    Ok(complete(&machine, request, policy, nic, choice))
+}
+
+/// `auto`'s shares, if some task gains by them and rounding leaves at most a tenth of the pool idle.
+fn if_harmless(
+    machine: &NumaIndex,
+    request: &Request,
+    mut shares: Vec<CpuSet>,
+) -> Option<Vec<CpuSet>> {
+    // Tasks that each take a stated part of a job have no CPUs yet that they could keep.
+    if matches!(request.pool, Pool::Job(_)) && request.need.cpus().is_some() {
+        return Some(shares);
+    }
+    let pool = usable(machine, request, request.pool.cpus()?);
+    let in_use = &request
+        .tasks
+        .iter()
+        .map(|task| &task.cpus)
+        .collect::<CpuSet>()
+        & &pool;
+    let wastes = |shares: &[CpuSet]| {
+        let used: usize = shares.iter().map(CpuSet::len).sum();
+        used < in_use.len() && (pool.len() - used) * 10 > pool.len()
+    };
+    if wastes(&shares) {
+        round_up(machine, &request.tasks, &pool, &mut shares);
+    }
+    (!wastes(&shares) && some_task_gains(machine, &request.tasks, &shares)).then_some(shares)
+}
+
+/// Gives each task one of the CPUs left over, where that takes it no farther from its GPUs.
+fn round_up(machine: &NumaIndex, tasks: &[Task], pool: &CpuSet, shares: &mut [CpuSet]) {
+    let mut idle = pool - &shares.iter().collect();
+    // First the CPUs whose core the task already has a part of.
+    for own_cores in [true, false] {
+        let share = shares.iter().map(CpuSet::len).min().unwrap_or(0);
+        for (task, cpus) in tasks
+            .iter()
+            .zip(&mut *shares)
+            .filter(|(_, cpus)| cpus.len() == share)
+        {
+            let near = match machine.locality(&task.gpus, cpus) {
+                Locality::Numa => machine.local_cpus(&task.gpus, crate::config::Within::Numa),
+                Locality::Socket => machine.local_cpus(&task.gpus, crate::config::Within::Socket),
+                Locality::Remote | Locality::Unknown => pool.clone(),
+            };
+            let wanted = if own_cores {
+                cores_of(machine.node, cpus)
+            } else {
+                near
+            };
+            let extra: CpuSet = (&idle & &wanted).iter().take(1).collect();
+            idle = &idle - &extra;
+            *cpus |= &extra;
+        }
+    }
+}
+
+/// Whether a task comes into its GPUs' slices, their NUMA nodes or their sockets.
+fn some_task_gains(machine: &NumaIndex, tasks: &[Task], shares: &[CpuSet]) -> bool {
+    let slices = slices::slices(machine);
+    let remoteness = |task: &Task, cpus: &CpuSet| {
+        let cores = task.gpus.iter().flat_map(|gpu| &slices[gpu.0]);
+        let slice: CpuSet = cores
+            .flat_map(|&core| &machine.node.cores[core].threads)
+            .copied()
+            .collect();
+        (machine.locality(&task.gpus, cpus), !cpus.is_subset(&slice))
+    };
+    tasks
+        .iter()
+        .zip(shares)
+        .any(|(task, cpus)| remoteness(task, cpus) < remoteness(task, &task.cpus))
+}
+
+/// Every thread of the cores that these CPUs are on.
+fn cores_of(node: &Node, cpus: &CpuSet) -> CpuSet {
+    let touched = node
+        .cores
+        .iter()
+        .filter(|core| core.threads.iter().any(|&cpu| cpus.contains(cpu)));
+    touched.flat_map(|core| &core.threads).copied().collect()
+}

@@ -1,0 +1,161 @@
+//! Which NUMA nodes are local to a task, and how far any other CPU is.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::config::Within;
+use crate::cpuset::CpuSet;
+use crate::node::{GpuIndex, Node};
+
+/// How far a task's farthest CPU is from its GPUs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Locality {
+    /// On a GPU's NUMA node.
+    Numa,
+    /// On a GPU's socket.
+    Socket,
+    /// On another socket.
+    Remote,
+    /// The machine does not say, or the GPUs are not known.
+    Unknown,
+}
+
+impl Locality {
+    /// Whether this counts as local.
+    pub fn is_within(self, within: Within) -> bool {
+        self == Self::Numa || (self == Self::Socket && within == Within::Socket)
+    }
+}
+
+impl fmt::Display for Locality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Numa => "numa",
+            Self::Socket => "socket",
+            Self::Remote => "remote",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// A machine, indexed for planning. NUMA nodes go by their position in [`Node::numa`].
+pub struct NumaIndex<'a> {
+    pub(super) node: &'a Node,
+    /// For each NUMA node, its cores' positions in [`Node::cores`], ordered by L3 group.
+    pub(super) cores: Vec<Vec<usize>>,
+    sockets: Vec<BTreeSet<u32>>,
+}
+
+impl<'a> NumaIndex<'a> {
+    /// Indexes a machine.
+    pub fn new(node: &'a Node) -> Self {
+        let mut cores = vec![Vec::new(); node.numa.len()];
+        let mut sockets = vec![BTreeSet::new(); node.numa.len()];
+        for (index, core) in node.cores.iter().enumerate() {
+            if let Some(position) = node.numa_position(core.numa) {
+                cores[position].push(index);
+                sockets[position].insert(core.socket);
+            }
+        }
+        cores
+            .iter_mut()
+            .for_each(|cores| cores.sort_by_key(|&core| node.cores[core].l3));
+        Self {
+            node,
+            cores,
+            sockets,
+        }
+    }
+
+    /// The NUMA nodes of these GPUs, in the GPUs' order. Empty if any GPU's is unknown.
+    pub(super) fn gpu_numa(&self, gpus: &[GpuIndex]) -> Vec<usize> {
+        let mut gpu_numa = Vec::new();
+        for &gpu in gpus {
+            let near = &self.node.gpu(gpu).pci.numa;
+            if near.is_empty() {
+                return Vec::new();
+            }
+            for position in near.iter().filter_map(|&id| self.node.numa_position(id)) {
+                if !gpu_numa.contains(&position) {
+                    gpu_numa.push(position);
+                }
+            }
+        }
+        gpu_numa
+    }
+
+    /// The NUMA nodes that count as local to these, ascending.
+    pub(super) fn local(&self, gpu_numa: &[usize], within: Within) -> Vec<usize> {
+        let mut local: Vec<usize> = match within {
+            Within::Numa => gpu_numa.to_vec(),
+            Within::Socket => (0..self.cores.len())
+                .filter(|&numa| self.on_socket_of(gpu_numa, numa))
+                .collect(),
+        };
+        local.sort_unstable();
+        local
+    }
+
+    /// Sorts nearer nodes first. Firmware often gives a socket's nodes one distance, and then the
+    /// neighbour by number is taken, as vendors' own layouts do.
+    pub(super) fn remoteness(&self, gpu_numa: &[usize], numa: usize) -> (u32, bool, usize) {
+        let distance = |&home: &usize| {
+            self.node.numa[home]
+                .distances
+                .get(numa)
+                .copied()
+                .unwrap_or(u32::MAX)
+        };
+        let gap = gpu_numa
+            .iter()
+            .map(|home| home.abs_diff(numa))
+            .min()
+            .unwrap_or(0);
+        (
+            gpu_numa.iter().map(distance).min().unwrap_or(0),
+            !self.on_socket_of(gpu_numa, numa),
+            gap,
+        )
+    }
+
+    /// How far the farthest of `cpus` is from the nearest of `gpus`.
+    pub fn locality(&self, gpus: &[GpuIndex], cpus: &CpuSet) -> Locality {
+        let gpu_numa = self.gpu_numa(gpus);
+        if gpu_numa.is_empty() {
+            return Locality::Unknown;
+        }
+        let far = cpus - &self.cpus(&gpu_numa);
+        if far.is_empty() {
+            return if cpus.is_empty() {
+                Locality::Unknown
+            } else {
+                Locality::Numa
+            };
+        }
+        match far.is_subset(&self.cpus(&self.local(&gpu_numa, Within::Socket))) {
+            true => Locality::Socket,
+            false => Locality::Remote,
+        }
+    }
+
+    /// The CPUs that count as local to these GPUs. Empty if that is unknown.
+    pub fn local_cpus(&self, gpus: &[GpuIndex], within: Within) -> CpuSet {
+        self.cpus(&self.local(&self.gpu_numa(gpus), within))
+    }
+
+    pub(super) fn cpus(&self, nodes: &[usize]) -> CpuSet {
+        nodes
+            .iter()
+            .map(|&numa| &self.node.numa[numa].cpus)
+            .collect()
+    }
+
+    fn on_socket_of(&self, gpu_numa: &[usize], numa: usize) -> bool {
+        let shared = |socket: &u32| {
+            gpu_numa
+                .iter()
+                .any(|&home| self.sockets[home].contains(socket))
+        };
+        !self.sockets[numa].is_empty() && self.sockets[numa].iter().all(shared)
+    }
+}

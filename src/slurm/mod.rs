@@ -1,0 +1,19 @@
+//! All that knows Slurm: a step's variables and flags, its cgroups, and Slurm's files and commands.
+#![forbid(unsafe_code)]
+
+pub mod cgroup;
+mod command;
+mod conf;
+pub(crate) mod flags;
+pub mod plugstack;
+pub mod releases;
+mod site;
+pub mod srun;
+mod step;
+mod step_cpus;
+
+pub use command::*;
+pub use conf::*;
+pub use site::distrust;
+pub use step::{JOB_SPEC, Kind, STEP_SPEC, Step};
+pub use step_cpus::*;

@@ -1,0 +1,124 @@
+//! The Slurm releases that the plugin has been checked against.
+//!
+//! [`CHECKED`] is the only list of them. The plugin's file carries a copy, which the packages and
+//! `doctor` read.
+
+use std::fmt;
+
+/// A Slurm release: a year and a month. Slurm loads a plugin only if it declares the same two.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u32, pub u32);
+
+/// Each checked release, oldest first, with the `API_CURRENT` of its `META` file.
+/// docs/releases.md says what to check before adding one.
+pub const CHECKED: [(Release, u32); 8] = [
+    (Release(22, 5), 38),
+    (Release(23, 2), 39),
+    (Release(23, 11), 40),
+    (Release(24, 5), 41),
+    (Release(24, 11), 42),
+    (Release(25, 5), 43),
+    (Release(25, 11), 44),
+    (Release(26, 5), 45),
+];
+
+/// The section of the plugin's file that names the releases that will load it, as text:
+/// `22.05 23.02 `. A pinned plugin names one.
+pub const SECTION: &str = ".slurm_releases";
+
+impl Release {
+    /// From `24.11` or `24.11.5`. It is `const` so that a build can read `SLURM_VERSION`.
+    pub const fn parse(text: &str) -> Option<Self> {
+        const fn number(tens: u8, ones: u8) -> u32 {
+            ((tens - b'0') * 10 + (ones - b'0')) as u32
+        }
+        match *text.as_bytes() {
+            [
+                a @ b'0'..=b'9',
+                b @ b'0'..=b'9',
+                b'.',
+                c @ b'0'..=b'9',
+                d @ b'0'..=b'9',
+                ref rest @ ..,
+            ] if matches!(rest, [] | [b'.', ..]) => Some(Self(number(a, b), number(c, d))),
+            _ => None,
+        }
+    }
+
+    /// The checked release whose `slurm_api_version()` returns this.
+    pub fn of_api(version: i64) -> Option<Self> {
+        let mut checked = CHECKED.into_iter();
+        checked.find_map(|(release, api)| (i64::from(api) == version >> 16).then_some(release))
+    }
+
+    /// Whether it is in [`CHECKED`].
+    pub fn is_checked(self) -> bool {
+        CHECKED.iter().any(|&(release, _)| release == self)
+    }
+
+    /// The value of a plugin's `plugin_version` that this release accepts.
+    pub const fn number(self) -> u32 {
+        self.0 << 16 | self.1 << 8
+    }
+
+    /// Its entry in [`SECTION`].
+    pub const fn entry(self) -> [u8; 6] {
+        const fn digit(number: u32) -> u8 {
+            b'0' + (number % 10) as u8
+        }
+        let Self(year, month) = self;
+        [
+            digit(year / 10),
+            digit(year),
+            b'.',
+            digit(month / 10),
+            digit(month),
+            b' ',
+        ]
+    }
+
+    /// The releases in the bytes of a plugin's [`SECTION`], or `None` if it holds anything else.
+    pub fn in_section(bytes: &[u8]) -> Option<Vec<Self>> {
+        let words = str::from_utf8(bytes).ok()?.split_whitespace();
+        words.map(Self::parse).collect()
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:02}", self.0, self.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_is_read_with_or_without_its_patch_level() {
+        assert_eq!(Release::parse("22.05"), Some(Release(22, 5)));
+        assert_eq!(Release::parse("24.11.5-1"), Some(Release(24, 11)));
+        for text in ["", "24", "24.1", "24.115", "2411", "v24.11", "24.1x"] {
+            assert_eq!(Release::parse(text), None, "{text:?}");
+        }
+    }
+
+    /// 21.08 has API 37.
+    #[test]
+    fn only_a_checked_api_names_a_release() {
+        assert_eq!(Release::of_api(0x26_0000), Some(Release(22, 5)));
+        assert_eq!(Release::of_api(0x2a_0001), Some(Release(24, 11)));
+        for unchecked in [-1, 0, 0x25_0000, 0x63_0000] {
+            assert_eq!(Release::of_api(unchecked), None);
+        }
+    }
+
+    #[test]
+    fn the_section_gives_back_what_was_put_in() {
+        let releases = CHECKED.map(|(release, _)| release);
+        let section = releases.map(Release::entry).concat();
+        assert!(section.starts_with(b"22.05 23.02 "));
+        assert_eq!(Release::in_section(&section).unwrap(), releases);
+        assert_eq!(Release::in_section(b"22.05 \xff"), None);
+    }
+}

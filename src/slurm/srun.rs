@@ -1,0 +1,162 @@
+//! What only srun's own arguments tell, and the variables that carry it to the nodes.
+//!
+//! Their `SLURM` prefix gets them through `--export=NONE`.
+
+use crate::env::Env;
+
+/// How the command line binds GPUs. srun exports `--accel-bind` in no release, and `--gpu-bind` not
+/// in 22.05.
+pub const BINDING_HINT: &str = "SLURM_GPU_AFFINITY_GPU_BIND";
+/// Set under `--external-launcher`, with which MPI launchers start their proxies.
+pub(super) const LAUNCHER_HINT: &str = "SLURM_GPU_AFFINITY_LAUNCHER";
+/// Set under `--overlap`.
+pub(super) const OVERLAP_HINT: &str = "SLURM_GPU_AFFINITY_OVERLAP";
+/// Every such variable. Each is for one step alone.
+pub const HINTS: [&str; 3] = [BINDING_HINT, LAUNCHER_HINT, OVERLAP_HINT];
+
+/// The long options that do not take the next word as their value: srun's in any checked release,
+/// then pyxis's.
+const LONG_FLAGS: &str = "async bcast compress consolidate-segments contiguous debugger-test \
+    disable-status exact exclusive external-launcher help hold immediate interactive \
+    kill-on-bad-exit label multi-prog nice no-allocate no-kill oom-kill-step overcommit overlap \
+    oversubscribe parsable preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports \
+    send-libs spread-job spread-segments stepmgr test-only unbuffered usage use-min-nodes verbose \
+    version wait-for-children whole x11 \
+    container-entrypoint-log container-mount-home container-readonly container-remap-root \
+    container-writable no-container-entrypoint no-container-mount-home no-container-remap-root";
+/// Options with a value whose whole name is the start of one of [`LONG_FLAGS`].
+const LIKE_FLAGS: [&str; 2] = ["wait", "container"];
+/// The short options that take no value, and those that take one only if it is attached.
+const SHORT_FLAGS: [&str; 2] = ["EHOQVXZhlsuv", "IKk"];
+
+/// The hints for srun's arguments, of which the first is its own name. `overlap` is srun's
+/// own `SLURM_OVERLAP`.
+pub fn hints(arguments: &[String], overlap: Option<&str>) -> Env {
+    let mut hints = Env::new();
+    let is_set = |value: &str| {
+        value.is_empty()
+            || value.eq_ignore_ascii_case("yes")
+            || value.parse().is_ok_and(|number: i64| number != 0)
+    };
+    if overlap.is_some_and(is_set) {
+        hints.insert(OVERLAP_HINT.into(), "yes".into());
+    }
+    // A lone colon starts the next component of a heterogeneous step.
+    let components = arguments
+        .get(1..)
+        .unwrap_or_default()
+        .split(|word| word == ":");
+    for (name, value) in components.flat_map(long_options) {
+        let abbreviates =
+            |option: &str, least: usize| option.starts_with(name) && name.len() >= least;
+        let hint = match value {
+            Some(value) if abbreviates("gpu-bind", 5) => (BINDING_HINT, value),
+            Some(_) if abbreviates("accel-bind", 4) => (BINDING_HINT, "closest"),
+            _ if abbreviates("external-launcher", 5) => (LAUNCHER_HINT, "yes"),
+            _ if abbreviates("overlap", 5) => (OVERLAP_HINT, "yes"),
+            _ => continue,
+        };
+        // A binding that one option asks for is not undone by another's `none`.
+        if hint.1 != "none" || !hints.contains_key(hint.0) {
+            hints.insert(hint.0.into(), hint.1.into());
+        }
+    }
+    // The components share the hints, and a step wrongly taken to overlap would share its cores.
+    if arguments.iter().any(|word| word == ":") {
+        hints.remove(OVERLAP_HINT);
+    }
+    hints
+}
+
+/// The value of a long option, if it stands before the command.
+pub fn long_option<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
+    let options = long_options(arguments.get(1..)?);
+    options.into_iter().rfind(|(found, _)| *found == name)?.1
+}
+
+/// The long options before the command, each with its value.
+fn long_options(words: &[String]) -> Vec<(&str, Option<&str>)> {
+    let mut options = Vec::new();
+    let mut words = words.iter().map(String::as_str).peekable();
+    while let Some(word) =
+        words.next_if(|word| word.starts_with('-') && !["-", "--"].contains(word))
+    {
+        // An unknown option is some plugin's, and may have no value.
+        let mut value = || words.next_if(|next| !next.starts_with("--"));
+        let Some(long) = word.strip_prefix("--") else {
+            let rest = word[1..].trim_start_matches(|letter| SHORT_FLAGS[0].contains(letter));
+            if rest.len() == 1 && !SHORT_FLAGS[1].contains(rest) {
+                value();
+            }
+            continue;
+        };
+        let is_flag =
+            !LIKE_FLAGS.contains(&long) && LONG_FLAGS.split(' ').any(|flag| flag.starts_with(long));
+        options.push(match long.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None if is_flag => (long, None),
+            None => (long, value()),
+        });
+    }
+    options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hints_of(line: &str) -> Env {
+        hints(&line.split(' ').map(String::from).collect::<Vec<_>>(), None)
+    }
+
+    #[test]
+    fn only_the_options_before_the_command_are_sruns() {
+        for (line, binding) in [
+            ("srun python main.py --accel", None),
+            ("srun -n 4 --exclusive ./app --gpu-bind=closest", None),
+            ("srun -lK ./app --accel-bind g", None),
+            ("srun --pty --container-writable ./app --accel g", None),
+            ("srun -n4 -- ./app --accel g", None),
+            (
+                "srun -vn 4 --wait 5 --gpus 4 --accel g ./app",
+                Some("closest"),
+            ),
+            (
+                "srun --container x --gpu-b single:1 ./app",
+                Some("single:1"),
+            ),
+            (
+                "srun --some-plugins-flag --gpu-bind=map_gpu:1 ./app",
+                Some("map_gpu:1"),
+            ),
+            (
+                "srun -n1 ./a --gpu-bind=x : --gpu-bind=closest ./b",
+                Some("closest"),
+            ),
+        ] {
+            assert_eq!(
+                hints_of(line).get(BINDING_HINT).map(String::as_str),
+                binding,
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_step_overlaps_only_if_that_is_certain() {
+        let overlaps = |line| hints_of(line).contains_key(OVERLAP_HINT);
+        assert!(overlaps("srun -n1 --overl app"));
+        assert!(!overlaps("srun --overcommit app --overlap") && !overlaps("srun --overlap a : b"));
+        let by_variable = ["1", "0", "no"].map(|value| hints(&[], Some(value)).len());
+        assert_eq!(by_variable, [1, 0, 0]);
+    }
+
+    #[test]
+    fn an_mpi_proxy_is_told_from_a_program_with_a_like_option() {
+        let is_proxy = |line| hints_of(line).contains_key(LAUNCHER_HINT);
+        assert!(is_proxy(
+            "srun -N 2 -n 2 --input none --external-launcher hydra_pmi_proxy"
+        ));
+        assert!(!is_proxy("srun -N 2 app --external-launcher"));
+    }
+}

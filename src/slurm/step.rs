@@ -1,0 +1,250 @@
+//! From what Slurm says of a step to the planner's request.
+
+use super::flags;
+use super::srun::{BINDING_HINT, LAUNCHER_HINT, OVERLAP_HINT};
+use crate::config::{Policy, Visible};
+use crate::cpuset::CpuSet;
+use crate::env::{self, Changes, Env};
+use crate::node::GpuIndex;
+use crate::numbering;
+use crate::plan::{CpuBind, MemBind, Need, Pool, Request, Role, Task};
+use flags::count;
+
+/// The variable in which a job's SPEC reaches its script, and every program started from there.
+pub const JOB_SPEC: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_affinity_gpu_affinity";
+
+/// The variable in which the plugin passes srun's own SPEC to the step's programs.
+pub const STEP_SPEC: &str = "SLURM_GPU_AFFINITY_SPEC";
+
+/// The kind of a step, which its id tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Started by srun.
+    Srun(u32),
+    /// The job's script.
+    Batch,
+    /// salloc's shell.
+    Interactive,
+    /// The container for adopted processes, or any other step that starts no task of the user's.
+    Extern,
+}
+
+impl Kind {
+    /// From `S_JOB_STEPID`.
+    pub fn from_id(id: u32) -> Self {
+        match id {
+            0..=0xffff_fff0 => Self::Srun(id),
+            0xffff_fffb => Self::Batch,
+            0xffff_fffa => Self::Interactive,
+            _ => Self::Extern,
+        }
+    }
+}
+
+/// One step on one node, as Slurm describes it before it forks the tasks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// `S_JOB_ID`.
+    pub job: u32,
+    /// From `S_JOB_STEPID`.
+    pub kind: Kind,
+    /// `S_JOB_NNODES`: the step's nodes.
+    pub nodes: u32,
+    /// `S_JOB_LOCAL_TASK_COUNT`.
+    pub tasks: usize,
+    /// `S_STEP_CPUS_PER_TASK`.
+    pub cpus_per_task: usize,
+    /// The step's variables in `init_post_opt`.
+    pub env: Env,
+}
+
+impl Step {
+    /// Whether Slurm gave the step a GPU, or a share of one.
+    pub fn has_gpus(&self) -> bool {
+        let shares_one = self.env.contains_key("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+            && self.env.contains_key(numbering::CUDA);
+        self.gpu_count().is_some()
+            || count(&self.env, "SLURM_SHARDS_ON_NODE").is_some()
+            || shares_one
+    }
+
+    /// Whether it is certain that srun was given `--overlap`.
+    pub fn overlaps(&self) -> bool {
+        self.env.contains_key(OVERLAP_HINT)
+    }
+
+    /// Whether Slurm may have bound GPUs to each task, so that none can tell its siblings'.
+    pub fn needs_gpu_exchange(&self, task_env: &Env) -> bool {
+        let hinted = self
+            .env
+            .get(BINDING_HINT)
+            .and_then(|hint| flags::gpu_binding(hint));
+        self.tasks > 1 && (flags::binds_gpus(task_env) || hinted.is_some())
+    }
+
+    /// The planner's request, given each task's GPUs and CPUs, and the step's cpuset. `task_env` is
+    /// empty before the tasks have theirs.
+    pub fn plan_request(
+        &self,
+        gpus: Vec<Vec<GpuIndex>>,
+        held: &[CpuSet],
+        cpuset: Option<&CpuSet>,
+        task_env: &Env,
+    ) -> Request {
+        let by_srun = matches!(self.kind, Kind::Srun(_));
+        // Without a cpuset only task/affinity's masks say what is the step's. They count only if
+        // the tasks really have them, since the variable can be inherited.
+        let masks = || {
+            flags::slurms_masks(task_env).filter(|masks| by_srun && *masks == held.iter().collect())
+        };
+        let forced_none = self.tasks == 1
+            && task_env
+                .get("SLURM_CPU_BIND_TYPE")
+                .is_some_and(|kind| kind == "none");
+        Request {
+            tasks: gpus
+                .into_iter()
+                .zip(held)
+                .map(|(gpus, cpus)| Task {
+                    gpus,
+                    cpus: cpus.clone(),
+                })
+                .collect(),
+            pool: cpuset
+                .cloned()
+                .or_else(masks)
+                .map_or(Pool::Unconfined, Pool::Step),
+            threads_per_core: count(&self.env, "SLURM_THREADS_PER_CORE"),
+            need: self.need(),
+            role: self.role(),
+            cpu_bind: match (by_srun, forced_none) {
+                (false, _) => CpuBind::Unset,
+                // Slurm does this for the daemons of an MPI launcher.
+                (true, true) => CpuBind::Unbound,
+                (true, false) => flags::cpu_bind(&self.env),
+            },
+            mem_bind: match flags::mem_bind(&self.env) {
+                MemBind::Unset if self.has_forced_mem_bind(task_env) => MemBind::Unset,
+                // sbatch's shows only in the task's variables.
+                MemBind::Unset => flags::mem_bind(task_env),
+                given => given,
+            },
+            offer: None,
+        }
+    }
+
+    /// Unsets what Slurm said of a binding that no longer holds, or that a script inherited.
+    pub fn stale_binding(&self, moved: bool) -> Changes {
+        let stale = match self.kind {
+            // Slurm writes all four variables. `SLURM_CPU_BIND` alone is the user's wish for sruns.
+            Kind::Batch | Kind::Interactive => self.env.contains_key("SLURM_CPU_BIND_TYPE"),
+            _ => moved,
+        };
+        env::unset(env::CPU_BIND.into_iter().filter(|_| stale))
+    }
+
+    /// Later releases give an interactive step and an MPI launcher's daemons `--mem-bind=none`.
+    fn has_forced_mem_bind(&self, task_env: &Env) -> bool {
+        (self.kind == Kind::Interactive || self.is_proxy())
+            && flags::mem_bind(&self.env) == MemBind::Unset
+            && (task_env.get("SLURM_MEM_BIND_TYPE")).is_some_and(|kind| kind == "none")
+    }
+
+    /// Unsets a `--mem-bind` of Slurm's own, which `exec` and a nested srun would take for the user's.
+    pub(crate) fn forced_mem_bind(&self, task_env: &Env) -> Changes {
+        let is_forced = self.has_forced_mem_bind(task_env);
+        env::unset(env::MEM_BIND.into_iter().filter(|_| is_forced))
+    }
+
+    /// A user who never asked for the plugin, and has set `HIP_VISIBLE_DEVICES`, keeps their masks.
+    /// Slurm never writes that one, and renumbering would unset it.
+    pub fn sparing_own_masks(&self, policy: Policy, user_gave_spec: bool) -> Policy {
+        match !user_gave_spec && self.env.contains_key(numbering::HIP) {
+            true => Policy {
+                visible: Visible::Keep,
+                ..policy
+            },
+            false => policy,
+        }
+    }
+
+    /// How many GPUs Slurm gave the step on this node.
+    pub fn gpu_count(&self) -> Option<usize> {
+        count(&self.env, "SLURM_GPUS_ON_NODE")
+    }
+
+    fn need(&self) -> Need {
+        // A script's item is all of the job's CPUs. On 22.05 an srun's is 1 under `#SBATCH -c`.
+        let item = (matches!(self.kind, Kind::Srun(_)) && self.cpus_per_task > 1)
+            .then_some(self.cpus_per_task);
+        let typed = count(&self.env, "SLURM_CPUS_PER_TASK");
+        match (
+            count(&self.env, "SLURM_CPUS_PER_GPU").filter(|_| typed.is_none()),
+            item.or(typed),
+        ) {
+            (Some(each), _) => {
+                Need::PerGpu(each * self.gpu_count().unwrap_or(1) / self.tasks.max(1))
+            }
+            (None, Some(cpus)) => Need::PerTask(cpus),
+            (None, None) => Need::Unstated,
+        }
+    }
+
+    fn is_proxy(&self) -> bool {
+        [LAUNCHER_HINT, "SLURM_EXTERNAL_LAUNCHER"]
+            .iter()
+            .any(|name| self.env.contains_key(*name))
+    }
+
+    fn role(&self) -> Role {
+        let at_most_one = |name: &&str| count(&self.env, name).is_none_or(|count| count == 1);
+        let sizes = [
+            "SLURM_JOB_NUM_NODES",
+            "SLURM_GPUS_ON_NODE",
+            "SLURM_NTASKS",
+            "SLURM_NTASKS_PER_NODE",
+            "SLURM_NTASKS_PER_GPU",
+            "SLURM_HET_SIZE",
+        ];
+        match self.kind {
+            Kind::Srun(_) if self.is_proxy() => Role::Launcher,
+            Kind::Srun(_) => Role::Worker,
+            Kind::Batch if sizes.iter().all(at_most_one) => Role::Script,
+            _ => Role::Launcher,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mem_bind_of_none_is_slurms_own_only_where_slurm_forces_it() {
+        let env = |pairs: &[(&str, &str)]| -> Env {
+            pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect()
+        };
+        let none = ("SLURM_MEM_BIND", "quiet,none");
+        let task_env = env(&[none, ("SLURM_MEM_BIND_TYPE", "none")]);
+        let proxy = (LAUNCHER_HINT, "yes");
+        for (kind, typed, expected, unset) in [
+            (Kind::Interactive, &[][..], MemBind::Unset, 4),
+            (Kind::Srun(0), &[proxy], MemBind::Unset, 4),
+            (Kind::Srun(0), &[proxy, none], MemBind::Fixed, 0),
+            (Kind::Interactive, &[none], MemBind::Fixed, 0),
+            (Kind::Srun(0), &[], MemBind::Fixed, 0),
+        ] {
+            let step = Step {
+                job: 1,
+                kind,
+                nodes: 1,
+                tasks: 1,
+                cpus_per_task: 1,
+                env: env(typed),
+            };
+            let request = step.plan_request(vec![vec![]], &[CpuSet::default()], None, &task_env);
+            let found = (request.mem_bind, step.forced_mem_bind(&task_env).len());
+            assert_eq!(found, (expected, unset), "{kind:?} {typed:?}");
+        }
+    }
+}

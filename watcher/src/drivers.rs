@@ -1,0 +1,79 @@
+//! When NVML is asked, and what its answer settles.
+
+use std::time::Duration;
+
+use gpu_affinity_core::node::GpuIndex;
+use gpu_affinity_core::worker::brief::Brief;
+
+use crate::nvml::{NvmlError, Query};
+use crate::tracked::Tracked;
+
+/// NVML starts in turn with the workers' own contexts, which can take seconds.
+const LIMIT: Duration = Duration::from_secs(15);
+/// The least time between an answer and the next question.
+const REST: Duration = Duration::from_millis(250);
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// After this many failures in a row, only variables are left to go by.
+const MOST_FAILURES: u8 = 3;
+
+/// At most one question is under way, and the watcher never waits for it.
+#[derive(Default)]
+pub struct Nvidia {
+    query: Option<Query>,
+    not_before: Duration,
+    failures: u8,
+}
+
+impl Nvidia {
+    pub fn is_waiting(&self) -> bool {
+        self.query.is_some()
+    }
+
+    /// Takes an answer, or asks if some process is unsettled. `Ok(true)` if it learnt something.
+    pub fn advance(
+        &mut self,
+        brief: &Brief,
+        processes: &mut [Tracked],
+        now: Duration,
+    ) -> Result<bool, NvmlError> {
+        let answer = match &mut self.query {
+            Some(query) => query.answer(),
+            None => self.ask_if_due(brief, processes, now).err().map(Err),
+        };
+        let Some(answer) = answer else {
+            return Ok(false);
+        };
+        self.query = None;
+        (self.failures, self.not_before) = match answer {
+            Ok(_) => (0, now + REST),
+            Err(_) => (self.failures + 1, now + REST_AFTER_FAILURE),
+        };
+        let accounts = answer?;
+        let mut learnt = false;
+        for tracked in processes {
+            if let Some(asks) = &mut tracked.asks {
+                asks.asked(now);
+                let usage = accounts.get(&tracked.process.pid);
+                learnt |= usage.is_some_and(|usage| tracked.take_usage(brief, usage));
+            }
+        }
+        Ok(learnt)
+    }
+
+    fn ask_if_due(
+        &mut self,
+        brief: &Brief,
+        processes: &[Tracked],
+        now: Duration,
+    ) -> Result<(), NvmlError> {
+        let is_due = |tracked: &Tracked| tracked.asks.is_some_and(|asks| asks.is_due(now));
+        if self.failures < MOST_FAILURES && now >= self.not_before && processes.iter().any(is_due) {
+            // Asking about another job's GPU could start it up.
+            let is_ours =
+                |gpu: &GpuIndex| brief.tasks.iter().any(|task| task.selected.contains(gpu));
+            let gpus: Vec<GpuIndex> = brief.node.gpu_indices().filter(is_ours).collect();
+            self.query = Some(Query::start(&brief.node, &gpus, LIMIT)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! What the watcher knows of one process, and how it learns more.
+
+use std::time::Duration;
+
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::node::{Files, GpuIndex};
+use gpu_affinity_core::os::bind;
+use gpu_affinity_core::worker::brief::Brief;
+use gpu_affinity_core::worker::claim::{self, Claim};
+use gpu_affinity_core::worker::driver::{self, OpenDevices, Usage};
+use gpu_affinity_core::worker::process::{self, Process};
+
+use crate::pace::Backoff;
+use crate::threads::{Target, Unchosen};
+use crate::{mpirun, wrappers};
+
+/// A GPU's runtime reserves far more addresses than this as it starts.
+const RUNTIME_BYTES: u64 = 1 << 30;
+
+/// What every process is judged against.
+pub struct Surroundings<'a> {
+    pub files: &'a dyn Files,
+    pub brief: &'a Brief,
+    /// The step's whole cpuset.
+    pub allowed: CpuSet,
+    /// The mount namespace outside any container.
+    pub mounts: Option<String>,
+}
+
+pub struct Tracked {
+    pub process: Process,
+    /// The local rank of the task that it runs under.
+    pub task: usize,
+    pub claim: Claim,
+    pub by_driver: Vec<GpuIndex>,
+    pub program: Program,
+    pub unchosen: Unchosen,
+    /// The position of its seat.
+    pub seat: Option<usize>,
+    pub target: Option<Target>,
+    /// When to look at its threads and descriptors again.
+    pub looks: Backoff,
+    /// When to ask NVML about it again, if it has opened an NVIDIA GPU.
+    pub asks: Option<Backoff>,
+    /// How often its pages were moved.
+    pub page_moves: u8,
+    /// Whether the user has been told that its own binding stands.
+    pub is_announced: bool,
+    is_open_mpi_rank: bool,
+    nvidia_files: usize,
+    most_mapped: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    /// It has not been read since its `exec`.
+    Unread,
+    /// It is setuid, or a task before its `exec`. It is never moved.
+    Unreadable,
+    /// It only starts another.
+    Wrapper,
+    Other,
+}
+
+impl Tracked {
+    pub fn new(
+        process: Process,
+        task: usize,
+        parent: Option<&Self>,
+        brief: &Brief,
+        now: Duration,
+    ) -> Self {
+        let mut unchosen = parent
+            .map(|parent| parent.unchosen.clone())
+            .unwrap_or_default();
+        unchosen.inherit(&brief.tasks[task].cpus);
+        // A data loader has its parent's descriptors, and no context. That is no news for NVML.
+        let forked_from = parent.filter(|parent| parent.process.image == process.image);
+        Self {
+            task,
+            claim: Claim::default(),
+            by_driver: Vec::new(),
+            program: Program::Unread,
+            unchosen,
+            seat: None,
+            target: None,
+            looks: Backoff::start(now),
+            asks: None,
+            page_moves: 0,
+            is_announced: false,
+            is_open_mpi_rank: parent.is_some_and(|parent| parent.is_open_mpi_rank),
+            nvidia_files: forked_from.map_or(0, |parent| parent.nvidia_files),
+            most_mapped: process.mapped_bytes,
+            process,
+        }
+    }
+
+    /// Reads the process again. False if it has ended.
+    pub fn refresh(&mut self, files: &dyn Files, now: Duration) -> bool {
+        let is_same = |found: &Process| found.started == self.process.started && !found.has_ended;
+        let Some(found) = Process::read(files, self.process.pid).filter(is_same) else {
+            return false;
+        };
+        if found.image != self.process.image {
+            self.program = Program::Unread;
+            self.by_driver.clear();
+            (self.asks, self.nvidia_files, self.most_mapped) = (None, 0, 0);
+        }
+        if self.program == Program::Unread
+            || found.mapped_bytes.saturating_sub(RUNTIME_BYTES) / 5 * 4 > self.most_mapped
+        {
+            self.most_mapped = found.mapped_bytes;
+            self.looks = Backoff::start(now);
+        }
+        self.process = found;
+        true
+    }
+
+    /// Reads the program that the process runs: its variables, its command and its container.
+    pub fn read_program(&mut self, around: &Surroundings) {
+        let Surroundings { files, brief, .. } = *around;
+        let (pid, task) = (self.process.pid, &brief.tasks[self.task]);
+        let Ok(env) = process::variables(files, pid, Claim::reads) else {
+            (self.program, self.claim) = (Program::Unreadable, Claim::default());
+            return;
+        };
+        let arguments = process::arguments(files, pid);
+        let mounts = process::mounts(files, pid);
+        let cpus = bind::cpus_of(pid).unwrap_or_default();
+        // In the middle of an `exec`, these may be of two programs. The next round reads them again.
+        let [.., variables_end] = self.process.image;
+        if variables_end == 0
+            || Process::read(files, pid).is_none_or(|now| now.image != self.process.image)
+        {
+            return;
+        }
+        let mut openable = task.openable.clone();
+        if mounts != around.mounts {
+            openable = claim::in_container(files, &brief.node, &openable, pid);
+            // crun and runc give a container's first process the whole cpuset.
+            if process::mounts(files, self.process.parent)
+                .is_some_and(|outer| Some(outer) != mounts)
+            {
+                self.unchosen.inherit(&around.allowed);
+            }
+        }
+        if env.contains_key(mpirun::RANK)
+            && !std::mem::replace(&mut self.is_open_mpi_rank, true)
+            && !self.unchosen.holds(&cpus)
+            && mpirun::bound_by_default(files, &brief.node, &self.process, &cpus, &around.allowed)
+        {
+            self.unchosen.inherit(&cpus);
+        }
+        self.claim = Claim::read(&brief.node, &openable, &task.selected, &env);
+        self.program = match wrappers::is_wrapper(&self.process.name, &arguments) {
+            true => Program::Wrapper,
+            false => Program::Other,
+        };
+    }
+
+    /// Looks at the GPUs that it has open. True if a driver's account of it has changed.
+    pub fn read_devices(&mut self, around: &Surroundings, now: Duration) -> bool {
+        let Surroundings { files, brief, .. } = *around;
+        let open = OpenDevices::read(files, self.process.pid);
+        // Each new context opens more.
+        if open.nvidia > self.nvidia_files {
+            (self.nvidia_files, self.asks) = (open.nvidia, Some(Backoff::start(now)));
+        }
+        !open.render.is_empty()
+            && self.take_usage(
+                brief,
+                &driver::kernel_usage(files, &brief.node, self.process.pid, &open),
+            )
+    }
+
+    /// Believes a driver. True if that changes its GPUs.
+    pub fn take_usage(&mut self, brief: &Brief, usage: &[Usage]) -> bool {
+        let expected = match self.claim.gpus.is_empty() {
+            true => &brief.tasks[self.task].placed_for,
+            false => &self.claim.gpus,
+        };
+        let used = driver::really_used(usage, self.claim.devices.first().copied(), expected);
+        let is_news = !used.is_empty() && used != self.by_driver;
+        if is_news {
+            self.by_driver = used;
+        }
+        is_news
+    }
+
+    pub fn may_move(&self) -> bool {
+        match self.program {
+            Program::Unread | Program::Unreadable => false,
+            // One that a worker started has that worker's CPUs, and follows it.
+            Program::Wrapper => self.unchosen.was_moved() || !self.by_driver.is_empty(),
+            Program::Other => true,
+        }
+    }
+}
