@@ -1,27 +1,63 @@
-//! In srun, sbatch and salloc: a wrong SPEC fails at submission.
+//! In srun, sbatch and salloc, as the user: a wrong SPEC fails at submission.
+
+use std::io::Write;
 
 use gpu_affinity_core::config::Spec;
 use gpu_affinity_core::env::Env;
-use gpu_affinity_core::step::{BINDING_HINT, binding_hint};
+use gpu_affinity_core::slurm::srun;
 use slurm_spank::{Context, SpankHandle};
 
 use crate::{slurm, sys};
 
-pub fn check(spank: &SpankHandle, context: Context) {
-    if slurm::arguments(spank).map_or(true, |arguments| arguments.disable) {
-        return;
+/// Before the options are parsed. `help` is answered here, since srun would next ask for a command
+/// and sbatch wait for a script.
+pub fn start(spank: &mut SpankHandle) {
+    slurm::register_option(spank);
+    if let Some(text) = srun::long_option(&own_arguments(), slurm::OPTION) {
+        exit_on_help(text);
     }
-    if let Some(Err(error)) = slurm::option(spank, &Env::new()).map(|text| text.parse::<Spec>()) {
-        slurm::tell(&format!("--gpu-affinity: {error}"));
+}
+
+/// After the options are parsed.
+pub fn check(spank: &SpankHandle, context: Context) {
+    if context == Context::Local {
+        pass_hints();
+    }
+    let Some(text) = slurm::option(spank, &Env::new()) else {
+        return;
+    };
+    exit_on_help(&text);
+    let enabled = slurm::arguments(spank).is_ok_and(|arguments| !arguments.disable);
+    if let (Err(error), true) = (text.parse::<Spec>(), enabled) {
+        slurm::print_stderr(&format!("--gpu-affinity: {error}"));
         // Under `optional`, Slurm would ignore a returned error and submit the job.
         sys::exit_now(2);
     }
-    if context == Context::Local {
-        let arguments: Vec<String> = std::env::args_os()
-            .map(|argument| argument.to_string_lossy().into())
-            .collect();
-        if let Some(hint) = binding_hint(&arguments) {
-            sys::set_own_variable(BINDING_HINT, &hint);
-        }
+}
+
+fn exit_on_help(text: &str) {
+    if let Some(help) = Spec::help(text) {
+        let mut stdout = std::io::stdout();
+        let written = stdout
+            .write_all(help.as_bytes())
+            .and_then(|()| stdout.flush());
+        sys::exit_now(if written.is_ok() { 0 } else { 2 });
+    }
+}
+
+fn own_arguments() -> Vec<String> {
+    std::env::args_os()
+        .map(|word| word.to_string_lossy().into())
+        .collect()
+}
+
+/// Tells the nodes what only srun's own arguments show.
+fn pass_hints() {
+    let hints = srun::hints(
+        &own_arguments(),
+        std::env::var("SLURM_OVERLAP").ok().as_deref(),
+    );
+    for name in srun::HINTS {
+        sys::set_own_variable(name, hints.get(name).map(String::as_str));
     }
 }

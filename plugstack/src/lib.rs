@@ -4,25 +4,24 @@
 //! ignored. Trouble is kept for `task_init`, where a task can end itself.
 
 mod client;
-mod forked;
+mod exports;
+mod launch;
 mod page;
-mod prepare;
+mod root;
 mod slurm;
 mod sys;
 mod task;
-mod trade;
 
 use std::error::Error;
 use std::panic::{self, AssertUnwindSafe};
 
 use slurm_spank::{Context, Plugin, SpankHandle};
 
-use prepare::Launch;
-
 #[derive(Default)]
 struct GpuAffinity {
-    /// The step that this slurmstepd is launching. Each task inherits a copy.
-    launch: Option<Launch>,
+    /// The step that this slurmstepd is launching. Each task inherits a copy. Root's code is never
+    /// given the page's reader.
+    step: Option<(root::Root, page::Reader)>,
 }
 
 type HookResult = Result<(), Box<dyn Error>>;
@@ -39,47 +38,53 @@ unsafe impl Plugin for GpuAffinity {
 
     /// In srun, sbatch, salloc and slurmstepd.
     fn init(&mut self, spank: &mut SpankHandle) -> HookResult {
-        if matches!(
-            spank.context(),
-            Ok(Context::Local | Context::Allocator | Context::Remote)
-        ) {
-            guarded(|| slurm::register_option(spank))
-                .unwrap_or_else(|panic| slurm::log_error(&panic));
-        }
-        Ok(())
+        hook(|| match spank.context() {
+            Ok(Context::Local | Context::Allocator) => client::start(spank),
+            Ok(Context::Remote) => slurm::register_option(spank),
+            _ => {}
+        })
     }
 
     /// In a client, as the user: checks the SPEC. In slurmstepd, as root: reads the node, once.
     fn init_post_opt(&mut self, spank: &mut SpankHandle) -> HookResult {
-        let result = guarded(|| match spank.context() {
+        hook(|| match spank.context() {
             Ok(context @ (Context::Local | Context::Allocator)) => client::check(spank, context),
-            Ok(Context::Remote) => self.launch = Launch::prepare(spank),
+            Ok(Context::Remote) => self.step = root::prepare(spank),
             _ => {}
-        });
-        result.unwrap_or_else(|panic| slurm::log_error(&panic));
-        Ok(())
+        })
     }
 
-    /// In slurmstepd, as root, for each task while all are held: notes Slurm's binding, and trades.
+    /// In slurmstepd, as root, for each task while all are held: settles the step's cores.
     fn task_post_fork(&mut self, spank: &mut SpankHandle) -> HookResult {
-        if let Some(launch) = &mut self.launch {
-            guarded(|| forked::task_forked(launch, spank))
-                .unwrap_or_else(|panic| slurm::log_error(&panic));
-        }
-        Ok(())
+        hook(|| {
+            self.step
+                .iter_mut()
+                .for_each(|(root, _)| root.task_forked(spank))
+        })
     }
 
     /// In each task, as the user, just before its program: plans, and binds or refuses.
     fn task_init(&mut self, spank: &mut SpankHandle) -> HookResult {
-        if let Some(launch) = &self.launch {
-            guarded(|| task::start(launch, spank)).unwrap_or_else(|panic| slurm::log_error(&panic));
-        }
-        Ok(())
+        hook(|| {
+            self.step
+                .iter()
+                .for_each(|(root, page)| task::start(&root.launch, page, spank))
+        })
+    }
+
+    /// In slurmstepd, as root, as each task ends: sees the watcher out after the last.
+    fn task_exit(&mut self, _: &mut SpankHandle) -> HookResult {
+        hook(|| self.step.iter_mut().for_each(|(root, _)| root.task_ended()))
     }
 
     fn report_error(&self, _: &mut SpankHandle, error: &dyn Error) {
         slurm::log_error(&error.to_string());
     }
+}
+
+fn hook(work: impl FnOnce()) -> HookResult {
+    guarded(work).unwrap_or_else(|panic| slurm::log_error(&panic));
+    Ok(())
 }
 
 /// Turns a panic into a message. One that reached slurm-spank would poison its lock, and under
@@ -92,30 +97,4 @@ fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
             .or(panic.downcast_ref::<&str>().copied());
         format!("internal error: {}", text.unwrap_or("a panic"))
     })
-}
-
-/// The symbols that Slurm looks up.
-#[allow(unsafe_code, missing_docs)]
-mod exports {
-    use slurm_spank::{Plugin, SPANK_PLUGIN};
-
-    SPANK_PLUGIN!(
-        b"gpu_affinity",
-        include!(concat!(env!("OUT_DIR"), "/slurm_version.rs")),
-        super::GpuAffinity
-    );
-
-    // The macro exports all twelve hooks. Slurm starts a process for each job's prolog and epilog
-    // if it finds those, and under `contain_spank` one for each call of some others.
-    std::arch::global_asm!(
-        ".hidden slurm_spank_job_prolog",
-        ".hidden slurm_spank_local_user_init",
-        ".hidden slurm_spank_user_init",
-        ".hidden slurm_spank_task_init_privileged",
-        ".hidden slurm_spank_task_exit",
-        ".hidden slurm_spank_job_epilog",
-        ".hidden slurm_spank_slurmd_exit",
-        ".hidden slurm_spank_exit",
-        ".hidden spank_option_callback",
-    );
 }

@@ -1,6 +1,6 @@
 //! The anonymous memory that a step's tasks share from the fork until their `exec`.
 //!
-//! Root writes its briefing there before it releases the tasks, and never reads any of it: what
+//! Root writes the step's CPUs and processes there before it releases the tasks, and never reads any of it: what
 //! runs as the user cannot steer root.
 
 use std::io;
@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::limits;
 use gpu_affinity_core::node::GpuIndex;
-use gpu_affinity_core::step::{Briefing, Siblings};
+use gpu_affinity_core::place::PeerGpus;
+use gpu_affinity_core::slurm::StepCpus;
 
 use crate::sys;
 
@@ -22,54 +23,105 @@ const WAITING: u32 = 0;
 const COMPLETE: u32 = 1;
 const TIMED_OUT: u32 = 2;
 
-pub struct Page {
+/// Root's end of the page, which can only write.
+#[derive(Default)]
+pub struct Writer(Option<(&'static [AtomicU64], &'static [AtomicU64])>);
+
+/// The tasks' end. It has no page if none could be mapped.
+#[derive(Default)]
+pub struct Reader(Option<Page>);
+
+struct Page {
     arrived: &'static AtomicU32,
-    meeting: &'static AtomicU32,
+    exchange: &'static AtomicU32,
     speakers: &'static AtomicU32,
     speech: &'static AtomicU32,
     slots: &'static [AtomicU64],
-    /// The briefing's length, then its words.
-    briefing: &'static [AtomicU64],
+    /// Each task's process.
+    pids: &'static [AtomicU64],
+    /// The length of the step's CPUs as words, then those words.
+    step_cpus: &'static [AtomicU64],
 }
 
-impl Page {
-    /// Only the parts that are touched take memory.
-    pub fn new(tasks: usize) -> io::Result<Self> {
-        let ([arrived, meeting, speakers, speech], words) =
-            sys::shared_words(tasks * SLOT + 1 + Briefing::capacity(tasks))?;
-        let (slots, briefing) = words.split_at(tasks * SLOT);
-        Ok(Self {
-            arrived,
-            meeting,
-            speakers,
-            speech,
-            slots,
-            briefing,
+/// Maps a page for this many tasks. Only the parts that are touched take memory.
+pub fn map(tasks: usize) -> io::Result<(Writer, Reader)> {
+    let ([arrived, exchange, speakers, speech], words) =
+        sys::shared_words(tasks * (SLOT + 1) + 1 + StepCpus::capacity(tasks))?;
+    let (slots, posted) = words.split_at(tasks * SLOT);
+    let (pids, step_cpus) = posted.split_at(tasks);
+    let page = Page {
+        arrived,
+        exchange,
+        speakers,
+        speech,
+        slots,
+        pids,
+        step_cpus,
+    };
+    Ok((Writer(Some((pids, step_cpus))), Reader(Some(page))))
+}
+
+impl Writer {
+    pub fn is_mapped(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn post(&self, cpus: &StepCpus, pids: &[i32]) {
+        if let Some((pid_cells, [length, cells @ ..])) = self.0 {
+            store(
+                pid_cells,
+                &Vec::from_iter(pids.iter().map(|&pid| pid as u64)),
+            );
+            let words = cpus.encode();
+            store(cells, &words);
+            length.store(words.len() as u64, SeqCst);
+        }
+    }
+}
+
+impl Reader {
+    /// What root posted, if it did.
+    pub fn step_cpus(&self) -> Option<StepCpus> {
+        let (length, cells) = self.0.as_ref()?.step_cpus.split_first()?;
+        let length = usize::try_from(length.load(SeqCst)).ok()?;
+        StepCpus::decode(&load(cells.get(..length)?))
+    }
+
+    /// The tasks' processes, by local rank.
+    pub fn pids(&self) -> Vec<i32> {
+        let words = self.0.iter().flat_map(|page| load(page.pids));
+        words.map(|pid| pid as i32).collect()
+    }
+
+    /// Tells the other tasks this one's GPUs, and learns theirs.
+    pub fn exchange_gpus(&self, rank: usize, gpus: &[GpuIndex], limit: Duration) -> PeerGpus {
+        self.0.as_ref().map_or(PeerGpus::Missing, |page| {
+            page.exchange_gpus(rank, gpus, limit)
         })
     }
 
-    pub fn post(&self, briefing: &Briefing) {
-        let words = briefing.encode();
-        store(&self.briefing[1..], &words);
-        self.briefing[0].store(words.len() as u64, SeqCst);
+    /// Lets one task speak for the node: the first to call, or without a page the first by rank.
+    pub fn once(&self, rank: usize, limit: Duration, speak: impl FnOnce()) {
+        match &self.0 {
+            Some(page) => page.once(limit, speak),
+            None if rank == 0 => speak(),
+            None => {}
+        }
     }
+}
 
-    pub fn briefing(&self) -> Option<Briefing> {
-        let length = usize::try_from(self.briefing[0].load(SeqCst)).ok()?;
-        Briefing::decode(&load(self.briefing[1..].get(..length)?))
-    }
-
-    /// Tells the siblings this task's GPUs and learns theirs. One compare-and-swap settles for all
-    /// of them whether the meeting was complete, so that they plan from the same input.
-    pub fn meet(&self, rank: usize, gpus: &[GpuIndex], limit: Duration) -> Siblings {
+impl Page {
+    /// One compare-and-swap settles for all the tasks whether the exchange was complete, so that
+    /// they plan from the same input.
+    fn exchange_gpus(&self, rank: usize, gpus: &[GpuIndex], limit: Duration) -> PeerGpus {
         let bits: CpuSet = gpus.iter().map(|gpu| gpu.0 as u32).collect();
         store(&self.slots[rank * SLOT..][..SLOT], bits.words());
         let is_last = self.arrived.fetch_add(1, SeqCst) as usize + 1 == self.slots.len() / SLOT;
         if !is_last {
-            wait(self.meeting, limit);
+            wait(self.exchange, limit);
         }
         if self
-            .meeting
+            .exchange
             .compare_exchange(
                 WAITING,
                 if is_last { COMPLETE } else { TIMED_OUT },
@@ -78,7 +130,7 @@ impl Page {
             )
             .is_ok()
         {
-            sys::wake_all(self.meeting);
+            sys::wake_all(self.exchange);
         }
         let gpus = |slot| {
             CpuSet::from_words(load(slot))
@@ -86,15 +138,14 @@ impl Page {
                 .map(|gpu| GpuIndex(gpu as usize))
                 .collect()
         };
-        match self.meeting.load(SeqCst) {
-            COMPLETE => Siblings::Met(self.slots.chunks(SLOT).map(gpus).collect()),
-            _ => Siblings::Missing,
+        match self.exchange.load(SeqCst) {
+            COMPLETE => PeerGpus::Met(self.slots.chunks(SLOT).map(gpus).collect()),
+            _ => PeerGpus::Missing,
         }
     }
 
-    /// Lets the first caller speak for the node. The others wait until it has, since their exit
-    /// could get it killed first.
-    pub fn once(&self, limit: Duration, speak: impl FnOnce()) {
+    /// The others wait until the first has spoken, since their exit could get it killed first.
+    fn once(&self, limit: Duration, speak: impl FnOnce()) {
         if self.speakers.fetch_add(1, SeqCst) > 0 {
             return wait(self.speech, limit);
         }
@@ -128,10 +179,12 @@ fn load(cells: &[AtomicU64]) -> Vec<u64> {
 mod tests {
     use super::*;
 
-    fn meet(page: &Page, ranks: usize, limit: Duration) -> Vec<Siblings> {
+    fn exchange(page: &Reader, ranks: usize, limit: Duration) -> Vec<PeerGpus> {
         std::thread::scope(|scope| {
             let tasks: Vec<_> = (0..ranks)
-                .map(|rank| scope.spawn(move || page.meet(rank, &[GpuIndex(rank * 100)], limit)))
+                .map(|rank| {
+                    scope.spawn(move || page.exchange_gpus(rank, &[GpuIndex(rank * 100)], limit))
+                })
                 .collect();
             tasks.into_iter().map(|task| task.join().unwrap()).collect()
         })
@@ -139,24 +192,27 @@ mod tests {
 
     #[test]
     fn siblings_learn_each_others_gpus() {
-        let all = Siblings::Met(vec![
+        let all = PeerGpus::Met(vec![
             vec![GpuIndex(0)],
             vec![GpuIndex(100)],
             vec![GpuIndex(200)],
         ]);
         assert_eq!(
-            meet(&Page::new(3).unwrap(), 3, Duration::from_secs(60)),
+            exchange(&map(3).unwrap().1, 3, Duration::from_secs(60)),
             vec![all; 3]
         );
     }
 
     #[test]
     fn a_latecomer_agrees_with_those_that_gave_up() {
-        let page = Page::new(3).unwrap();
+        let page = map(3).unwrap().1;
         assert_eq!(
-            meet(&page, 2, Duration::from_millis(5)),
-            vec![Siblings::Missing; 2]
+            exchange(&page, 2, Duration::from_millis(5)),
+            vec![PeerGpus::Missing; 2]
         );
-        assert_eq!(page.meet(2, &[], Duration::ZERO), Siblings::Missing);
+        assert_eq!(
+            page.exchange_gpus(2, &[], Duration::ZERO),
+            PeerGpus::Missing
+        );
     }
 }

@@ -4,18 +4,15 @@ use std::io::Write;
 
 use gpu_affinity_core::config::Arguments;
 use gpu_affinity_core::env::{Changes, Env};
-use gpu_affinity_core::report::signed;
-use gpu_affinity_core::step::{Kind, Step};
+use gpu_affinity_core::report::with_prefix;
+use gpu_affinity_core::slurm::{JOB_SPEC, Kind, Step};
 use slurm_spank::{LogLevel, SpankHandle, SpankOption, spank_log};
 
-const OPTION: &str = "gpu-affinity";
-
-/// sbatch's copy of the option. Before Slurm 23.11 it is the only one that `--export=NONE` lets
-/// through to the batch step.
-const JOB_OPTION: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_affinity_gpu_affinity";
+pub const OPTION: &str = "gpu-affinity";
 
 pub fn register_option(spank: &mut SpankHandle) {
-    let usage = "Place each task next to its GPU: strict, auto, report or off, and more words; see gpu-affinity(1)";
+    let usage =
+        "Place each task next to its GPU: strict, near, auto, report or off; help lists more words";
     if let Err(error) =
         spank.register_option(SpankOption::new(OPTION).takes_value("SPEC").usage(usage))
     {
@@ -28,7 +25,8 @@ pub fn option(spank: &SpankHandle, env: &Env) -> Option<String> {
     spank
         .get_option_value_lossy(OPTION)
         .map(String::from)
-        .or_else(|| env.get(JOB_OPTION).cloned())
+        // Before Slurm 23.11, `--export=NONE` lets only this copy through to the batch step.
+        .or_else(|| env.get(JOB_SPEC).cloned())
 }
 
 pub fn arguments(spank: &SpankHandle) -> Result<Arguments, String> {
@@ -65,33 +63,38 @@ pub fn env(spank: &SpankHandle) -> Env {
     entries.into_iter().rev().filter_map(pair).collect()
 }
 
-pub fn change_env(spank: &SpankHandle, changes: &Changes) -> Result<(), String> {
+/// A variable that Slurm would not change, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot change {0}: {1}")]
+pub struct EnvError(String, String);
+
+pub fn change_env(spank: &SpankHandle, changes: &Changes) -> Result<(), EnvError> {
     changes.iter().try_for_each(|(name, value)| {
         let changed = match value {
             Some(value) => spank.setenv(name, value, true),
             None => spank.unsetenv(name),
         };
-        changed.map_err(|error| format!("cannot change {name}: {error}"))
+        changed.map_err(|error| EnvError(name.clone(), error.to_string()))
     })
 }
 
 /// To the slurmd log only.
 pub fn log(message: &str) {
-    signed(message)
+    with_prefix(message)
         .lines()
         .for_each(|line| spank_log(LogLevel::Info, line));
 }
 
 /// To the log, as an error. From `task_init` on, Slurm shows the user these too.
 pub fn log_error(message: &str) {
-    signed(message)
+    with_prefix(message)
         .lines()
         .for_each(|line| spank_log(LogLevel::Error, line));
 }
 
 /// To the stderr of a client or a task, in one piece.
-pub fn tell(message: &str) {
+pub fn print_stderr(message: &str) {
     crate::sys::stderr()
-        .write_all(signed(message).as_bytes())
+        .write_all(with_prefix(message).as_bytes())
         .unwrap_or_else(|_| log(message));
 }

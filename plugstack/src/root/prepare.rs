@@ -1,0 +1,145 @@
+//! Before the fork: everything that is read once for a step.
+
+use gpu_affinity_core::config::{Arguments, PlaceMode, Settings, Site, Spec, Tables};
+use gpu_affinity_core::env::{self, Changes};
+use gpu_affinity_core::limits;
+use gpu_affinity_core::place::record;
+use gpu_affinity_core::slurm::{JOB_SPEC, Kind, STEP_SPEC, srun};
+use slurm_spank::SpankHandle;
+
+use super::{Root, Trouble, cores, machine};
+use crate::launch::{Launch, Work};
+use crate::{guarded, page, slurm};
+
+/// `None` if the step starts no task of the user's.
+pub fn prepare(spank: &SpankHandle) -> Option<(Root, page::Reader)> {
+    let step = slurm::step(spank)
+        .inspect_err(|error| slurm::log_error(&error.to_string()))
+        .ok()?;
+    if step.kind == Kind::Extern {
+        return None;
+    }
+    let arrival = matches!(step.kind, Kind::Srun(_)).then(|| cores::Arrival::announce(&step));
+    let mut warnings = Vec::new();
+    let arguments = slurm::arguments(spank).unwrap_or_else(|error| {
+        warnings.push(format!("disabled by a bad {error}"));
+        Arguments {
+            disable: true,
+            ..Arguments::default()
+        }
+    });
+    let places = step.has_gpus() && !arguments.disable;
+    let spec = slurm::option(spank, &step.env).map(|text| {
+        text.parse::<Spec>().unwrap_or_else(|error| {
+            // Clients check the SPEC, so this one was forged or sent through the REST API.
+            warnings.extend(places.then(|| format!("--gpu-affinity is ignored: {error}")));
+            Spec::default()
+        })
+    });
+    let mut settings = Settings::resolve(&arguments, None, spec.as_ref());
+    if arguments.disable {
+        settings.set_mode(PlaceMode::Off);
+        settings.policy.verbose = false;
+    }
+    let mut launch = Launch {
+        step,
+        settings,
+        site: Site::default(),
+        work: Work::Nothing,
+        warnings,
+    };
+
+    // Every step gets a page, since even one that is not placed may have to move aside for another.
+    let (page, trouble) = match map_page(launch.step.tasks) {
+        Ok(page) => (page, None),
+        Err(trouble) => (Default::default(), Some(trouble)),
+    };
+    let cleared = launch.forget_outer_step(spank, &arguments);
+    if places {
+        let read = || {
+            trouble.map_or(cleared, Err)?;
+            launch.read_site_and_machine(spank, &arguments, spec.as_ref())
+        };
+        let work = guarded(read).unwrap_or_else(|panic| Err(Trouble::Panic(panic)));
+        launch.work = work.unwrap_or_else(Work::Broken);
+    }
+    let root = Root {
+        launch,
+        arguments,
+        spec,
+        page: page.0,
+        pids: Vec::new(),
+        ended: 0,
+        arrival,
+    };
+    Some((root, page.1))
+}
+
+fn map_page(tasks: usize) -> Result<(page::Writer, page::Reader), Trouble> {
+    match tasks {
+        1..=limits::TASKS => page::map(tasks).map_err(Trouble::Page),
+        _ => Err(Trouble::TooManyTasks(tasks)),
+    }
+}
+
+impl Launch {
+    fn forget_outer_step(
+        &mut self,
+        spank: &SpankHandle,
+        arguments: &Arguments,
+    ) -> Result<(), Trouble> {
+        // The step's own copy of the variables keeps srun's hints, which are for this step alone.
+        let ours = srun::HINTS.into_iter().chain([STEP_SPEC]);
+        let present = ours.filter(|name| self.step.env.contains_key(*name));
+        slurm::change_env(spank, &env::unset(present))?;
+        match arguments.disable {
+            true => Ok(()),
+            false => self.change_env(spank, &record::stale(&self.step.env)),
+        }
+    }
+
+    fn change_env(&mut self, spank: &SpankHandle, changes: &Changes) -> Result<(), Trouble> {
+        env::apply(&mut self.step.env, changes);
+        Ok(slurm::change_env(spank, changes)?)
+    }
+
+    fn read_site_and_machine(
+        &mut self,
+        spank: &SpankHandle,
+        arguments: &Arguments,
+        spec: Option<&Spec>,
+    ) -> Result<Work, Trouble> {
+        // Slurm shows a step's programs only the job's SPEC, and `exec` must follow the step's.
+        let typed = slurm::option(spank, &self.step.env);
+        if let Some(spec) = spec.filter(|_| typed.as_ref() != self.step.env.get(JOB_SPEC)) {
+            self.change_env(
+                spank,
+                &Changes::from([(STEP_SPEC.into(), Some(spec.to_string()))]),
+            )?;
+        }
+        self.site = Site::load_tables(arguments.config.as_deref(), Tables::Placement)?;
+        let partition = self.site.partition_of(&self.step.env);
+        self.settings = Settings::resolve(arguments, partition, spec);
+        self.settings.policy = self
+            .step
+            .sparing_own_masks(self.settings.policy, spec.is_some());
+        if let Some(typed) = self.settings.raised_from() {
+            self.warnings.push(format!(
+                "this site enforces {}, in place of {typed}",
+                self.settings.mode
+            ));
+        }
+        if self.settings.mode == PlaceMode::Off {
+            return Ok(Work::Off);
+        }
+        // Slurm sets this for a task but never clears it, so it may be an outer step's.
+        self.change_env(spank, &env::unset(["SLURMD_TRES_BIND"]))?;
+        let (node, network) = machine::read_for_step(
+            &self.site,
+            &self.step.env,
+            &self.settings,
+            &mut self.warnings,
+        )?;
+        Ok(Work::Place(node, network))
+    }
+}

@@ -1,0 +1,45 @@
+//! What a task says, to the user and to the log.
+
+use gpu_affinity_core::place::Outcome;
+use gpu_affinity_core::report::{StepLog, Verdict};
+
+use super::Task;
+use crate::slurm;
+
+impl Task<'_> {
+    /// To the user if they gave a SPEC or the site wants `verbose`, and else only to the log.
+    pub(super) fn warn(&self, message: &str) {
+        let settings = &self.launch.settings;
+        if settings.gave_spec || settings.policy.verbose {
+            self.print_stderr(message);
+        }
+        let first_line = message.lines().next().unwrap_or("");
+        slurm::log(&format!("job {}: {first_line}", self.launch.step.job));
+    }
+
+    /// To the user, under this node's name.
+    pub(super) fn print_stderr(&self, message: &str) {
+        match self.variable("SLURMD_NODENAME") {
+            Some(node) => slurm::print_stderr(&format!("{node}: {message}")),
+            None => slurm::print_stderr(message),
+        }
+    }
+
+    /// The step's line in the slurmd log.
+    pub(super) fn log(&self, verdict: Verdict, outcome: Option<&Outcome>) {
+        let line = StepLog {
+            step: &self.launch.step,
+            mode: self.launch.settings.mode,
+            verdict,
+            local: outcome.map(|outcome| outcome.local),
+            traded: self.cpus.as_ref().is_some_and(|cpus| cpus.traded),
+            user: &self.variable("SLURM_JOB_USER").unwrap_or_default(),
+            cause: outcome.and_then(|outcome| outcome.cause),
+        };
+        slurm::log(&line.to_string());
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<String> {
+        self.spank.getenv_lossy(name).ok().flatten()
+    }
+}
