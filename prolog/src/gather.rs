@@ -32,8 +32,12 @@ pub fn evidence(files: &dyn Files) -> Result<Evidence, FileError> {
     evidence.peer_memory = (has_verbs && nvidia.clone().count() > 0).then(|| peer_memory(files));
     evidence.nvswitch = nvidia.any(|gpu| gpu.mode.translates()) && has_nvswitch(files, &node);
     if evidence.platform.is_bare_x86() {
-        let ports = health::peer_ports(&evidence).into_keys();
-        evidence.acs = ports.map(|port| (port, acs(files, port))).collect();
+        let ports: Vec<PciAddress> = health::peer_ports(&evidence).into_keys().collect();
+        let config = |port: &PciAddress| format!("{}/config", port.sysfs());
+        let paths: Vec<String> = ports.iter().map(config).collect();
+        files.ask_ahead(&paths);
+        let read = |path: &String| Acs::parse(&files.read(path, CONFIG_BYTES).unwrap_or_default());
+        evidence.acs = ports.into_iter().zip(paths.iter().map(read)).collect();
         evidence.kernel_log = Some(kernel_log(files));
     }
     let os_release = (files.text("etc/os-release")).or_else(|_| files.text("usr/lib/os-release"));
@@ -126,11 +130,6 @@ fn mode(files: &dyn Files, address: PciAddress) -> IommuMode {
         Ok(text) => IommuMode::parse(&text),
         Err(error) => IommuMode::Unknown(format!("iommu_group/type: {}", error.source.kind())),
     }
-}
-
-fn acs(files: &dyn Files, port: PciAddress) -> Acs {
-    let config = files.read(&format!("{}/config", port.sysfs()), CONFIG_BYTES);
-    Acs::parse(&config.unwrap_or_default())
 }
 
 fn kernel_log(files: &dyn Files) -> Result<KernelLog, String> {

@@ -7,12 +7,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use gpu_affinity_core::health::{Acs, KernelLog};
-use gpu_affinity_core::node::{Directory, Files};
+use gpu_affinity_core::node::{Directory, Files, OpenDirectory, Silence};
 
 pub(crate) const KERNEL_LOG: &str = "dev/kmsg";
 pub(crate) const COMMAND_LINE: &str = "proc/cmdline";
 pub(crate) const NVIDIA_VERSION: &str = "proc/driver/nvidia/version";
 pub(crate) const CONFIG_BYTES: usize = 4096;
+/// A device that is being reset holds up whoever reads its config space. So its ids, which come
+/// first, are read under the time limit before the rest is.
+const ID_BYTES: usize = 4;
 
 /// A directory that holds `sys/` and `proc/`, like [`Directory`], except for four kinds of file.
 ///
@@ -33,18 +36,51 @@ impl Host {
         Self("/".into())
     }
 
-    fn directory(&self) -> Directory {
-        Directory(self.0.clone())
+    /// The same files, for one reading of the machine, with one time limit for all its drivers.
+    pub fn open(&self) -> OpenHost {
+        OpenHost {
+            root: self.0.clone(),
+            directory: Directory(self.0.clone()).open(),
+        }
+    }
+}
+
+/// Each read has a time limit of its own.
+impl Files for Host {
+    fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
+        self.open().read(path, limit)
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        Directory(self.0.clone()).list(path)
+    }
+
+    fn link(&self, path: &str) -> io::Result<String> {
+        Directory(self.0.clone()).link(path)
+    }
+}
+
+/// A [`Host`] that is being read, as an [`OpenDirectory`] is.
+#[derive(Debug)]
+pub struct OpenHost {
+    root: PathBuf,
+    directory: OpenDirectory,
+}
+
+impl OpenHost {
+    /// The files that drivers have withheld so far, if there are any.
+    pub fn silence(&self) -> Option<Silence> {
+        self.directory.silence()
     }
 
     fn open(&self, path: &str) -> io::Result<File> {
         let mut options = OpenOptions::new();
         let options = options.read(true).custom_flags(libc::O_NONBLOCK);
-        options.open(self.0.join(path))
+        options.open(self.root.join(path))
     }
 
     fn words(&self, path: &str, keep: fn(&str) -> bool, end: &str) -> io::Result<Vec<u8>> {
-        let text = self.directory().text(path).map_err(|error| error.source)?;
+        let text = self.directory.text(path).map_err(|error| error.source)?;
         let words = text.split_whitespace();
         let words = words.take_while(|word| !word.starts_with(end));
         let kept: Vec<&str> = words.filter(|word| keep(word)).collect();
@@ -52,28 +88,40 @@ impl Host {
     }
 }
 
-impl Files for Host {
+impl Files for OpenHost {
     fn read(&self, path: &str, limit: usize) -> io::Result<Vec<u8>> {
         let mut bytes = match path {
             KERNEL_LOG => fault_records(self.open(path)?, limit)?,
             COMMAND_LINE => self.words(path, is_iommu_argument, "--")?,
             NVIDIA_VERSION => self.words(path, |_| true, "(")?,
-            _ if path.starts_with("sys/bus/pci/") && path.ends_with("/config") => {
+            _ if is_config(path) => {
+                self.directory.probe(&[path], ID_BYTES)?;
                 acs_registers(&self.open(path)?)
             }
-            _ => return self.directory().read(path, limit),
+            _ => return self.directory.read(path, limit),
         };
         bytes.truncate(limit);
         Ok(bytes)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<String>> {
-        self.directory().list(path)
+        self.directory.list(path)
     }
 
     fn link(&self, path: &str) -> io::Result<String> {
-        self.directory().link(path)
+        self.directory.link(path)
     }
+
+    fn ask_ahead(&self, paths: &[String]) {
+        self.directory.ask_ahead(paths);
+        let configs = paths.iter().map(String::as_str).filter(|it| is_config(it));
+        // Each read meets its own file's error.
+        let _ = self.directory.probe(&configs.collect::<Vec<_>>(), ID_BYTES);
+    }
+}
+
+fn is_config(path: &str) -> bool {
+    path.starts_with("sys/bus/pci/") && path.ends_with("/config")
 }
 
 fn is_iommu_argument(word: &str) -> bool {

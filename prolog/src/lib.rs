@@ -12,7 +12,7 @@ mod supervisor;
 mod worker;
 
 pub use gather::{ask_nvml_if_needed, evidence, has_nvswitch};
-pub use host::Host;
+pub use host::{Host, OpenHost};
 pub use supervisor::main;
 
 /// This program, even after an upgrade has replaced its file.

@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use gpu_affinity_core::config::Site;
+use gpu_affinity_core::config::{Site, Tables};
 use gpu_affinity_core::health::{self, Finding, Level};
+use gpu_affinity_core::slurm::plugstack::Plugstack;
 use log::{error, info, warn};
 
 use crate::{Host, drain, gather};
@@ -26,7 +27,8 @@ Usage: gpu-affinity-prolog [--config FILE] [--node DIRECTORY]
 Name it in slurm.conf as Prolog= or HealthCheckProgram=; it needs no arguments.
 To see its verdict without side effects, run gpu-affinity check.
 
-  --config FILE     The site's TOML [default: /etc/slurm/gpu-affinity.toml, if it exists]
+  --config FILE     The site's TOML [default: the one that plugstack.conf's config= names,
+                    or else /etc/slurm/gpu-affinity.toml, if it exists]
   --node DIRECTORY  Take this directory's sys/ and proc/ for this machine's
 
 Exit status: 1 refused; 2 bad arguments; otherwise 0, even if it could not judge.
@@ -63,9 +65,16 @@ pub(crate) fn run(options: Options) {
 fn work(options: Options) -> Result<(), Box<dyn Error>> {
     let deadline = Instant::now() + LIMIT;
     // The defaults are no stand-in for a broken TOML: it may have said `action = "report"`.
-    let site = Site::load(options.config.as_deref())?;
-    let host = options.node.map_or_else(Host::live, Host);
-    let mut evidence = gather::evidence(&host)?;
+    let config = options
+        .config
+        .or_else(|| Plugstack::of_this_host().arguments().config);
+    let site = Site::load_tables(config.as_deref(), Tables::Prolog)?;
+    let host = options.node.map_or_else(Host::live, Host).open();
+    let evidence = gather::evidence(&host);
+    if let Some(silence) = host.silence() {
+        warn!("{silence}");
+    }
+    let mut evidence = evidence?;
     gather::ask_nvml_if_needed(&host, &mut evidence, &site.prolog);
     let report = health::judge(&evidence, &site.prolog);
     let refusal = report.refusal();

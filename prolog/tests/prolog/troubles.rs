@@ -69,8 +69,23 @@ fn a_crash() {
 }
 
 #[test]
-fn a_read_that_hangs_in_the_driver() {
+fn a_read_that_hangs() {
     provoke("hang", "the check did not end in 4.5s");
+}
+
+/// The IOMMU's mode is the kernel's to tell, not the driver's.
+#[test]
+fn a_silent_gpu_driver_does_not_cost_the_verdict() {
+    let library = libraries().join("trouble.so");
+    let ran = refused().run(&[
+        ("LD_PRELOAD", library.to_str().unwrap()),
+        ("TROUBLE", "silent"),
+    ]);
+    assert_eq!(ran.code, 1, "{}", ran.stderr);
+    assert_has(
+        &ran.stderr,
+        "a driver does not answer, so /proc/driver/nvidia",
+    );
 }
 
 #[test]
