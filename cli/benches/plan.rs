@@ -1,4 +1,7 @@
-//! Times `gpu-affinity plan` beside hwloc, and at ten times the usual size.
+//! Times `gpu-affinity plan` and the plugin's discovery beside hwloc, and a plan of ten times the size.
+
+#[path = "plan/parts.rs"]
+mod parts;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -9,25 +12,37 @@ use gpu_affinity_testkit::timing::{Contender, race};
 const PROGRAM: &str = env!("CARGO_BIN_EXE_gpu-affinity");
 const ROUNDS: usize = 200;
 /// How many times faster than lstopo a plan is to be.
-const TARGET: f64 = 10.0;
+const TARGET: f64 = 15.0;
 
 fn main() -> ExitCode {
-    let tree = machines::dgx_a100().tree();
-    println!("A DGX A100 tree, {ROUNDS} runs each, in ms:");
-    let [ours, theirs] = race(
-        [
-            plan("gpu-affinity plan", tree.path(), 8),
-            Contender::lstopo(tree.path()),
-        ],
-        ROUNDS,
-    );
-    println!("{:.1} times faster (target: {TARGET})\n", theirs / ours);
+    if parts::play(&std::env::args().skip(1).collect::<Vec<_>>()) {
+        return ExitCode::SUCCESS;
+    }
+    let [tree, with_facts] = [(); 2].map(|()| machines::dgx_a100().tree());
+    let (tree, with_facts) = (tree.path(), with_facts.path());
+    // Each runs straight after lstopo has been over its tree, so that none warms another's caches.
+    let beside_lstopo = |ours, tree, rounds| {
+        let [ours, theirs] = race([ours, Contender::lstopo(tree)], rounds);
+        println!("{:.1} times faster\n", theirs / ours);
+        theirs / ours
+    };
+    println!("A DGX A100 tree, {ROUNDS} runs each, in ms (target: {TARGET} times faster):");
+    let ratio = beside_lstopo(plan("plan -n8, strict", tree, "-n8"), tree, ROUNDS);
+    println!("With no target, {} runs each:", ROUNDS / 4);
+    for (ours, tree) in [
+        (parts::floor(tree), tree),
+        (plan("plan -n8 -c4, strict", tree, "-n8 -c4"), tree),
+        (parts::first_launch(tree), tree),
+        (parts::later_launch(with_facts), with_facts),
+    ] {
+        beside_lstopo(ours, tree, ROUNDS / 4);
+    }
 
     let trees = [1, 10].map(|size| machines::scaled(size).tree());
     let sizes = || {
         [
-            plan("256 CPUs, 64 tasks", trees[0].path(), 64),
-            plan("2,560 CPUs, 640 tasks", trees[1].path(), 640),
+            plan("256 CPUs, 64 tasks", trees[0].path(), "-n64"),
+            plan("2,560 CPUs, 640 tasks", trees[1].path(), "-n640"),
         ]
     };
     println!("8 and 80 GPUs, {ROUNDS} runs each, in ms:");
@@ -37,18 +52,15 @@ fn main() -> ExitCode {
         "ten times the size takes {:.1} times the time; peak memory {small_peak} and {large_peak} KiB",
         large / usual
     );
-    ExitCode::from(u8::from(theirs / ours < TARGET))
+    ExitCode::from(u8::from(ratio < TARGET))
 }
 
-fn plan(name: &'static str, tree: &Path, tasks: usize) -> Contender {
+fn plan(name: &'static str, tree: &Path, shape: &str) -> Contender {
     let mut command = Command::new(PROGRAM);
     command
-        .args([
-            "plan",
-            "--gpu-affinity=strict",
-            &format!("-n{tasks}"),
-            "--node",
-        ])
+        .args(["plan", "--gpu-affinity=strict"])
+        .args(shape.split(' '))
+        .arg("--node")
         .arg(tree);
     Contender {
         name,

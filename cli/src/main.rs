@@ -1,30 +1,17 @@
 //! `gpu-affinity`: see, dry-run and diagnose GPU placement.
+#![cfg_attr(not(test), no_main)]
 
-mod anchored;
-mod capture;
-mod check;
-mod doctor;
-mod exec;
+mod commands;
 #[cfg(test)]
 #[path = "../tests/machines/fuzz.rs"]
 mod fuzz;
-mod generate;
-mod import;
 mod input;
-mod links;
-mod lstopo;
 mod outcome;
-mod plan;
-mod show;
-mod source;
-mod svg;
-mod tasks;
-mod topo;
-mod xml;
-
-use std::process::ExitCode;
+mod render;
 
 use clap::{CommandFactory, Parser};
+
+use input::source;
 
 /// See, dry-run and diagnose GPU placement under Slurm
 #[derive(Debug, Parser)]
@@ -37,48 +24,30 @@ struct Cli {
     #[command(flatten)]
     source: source::Source,
     #[command(subcommand)]
-    command: Command,
+    command: commands::Command,
 }
 
-#[derive(Debug, clap::Subcommand)]
-enum Command {
-    Topo(topo::Topo),
-    /// Show where each task of a step would run, and change nothing
-    Plan(plan::Args),
-    /// Run as a task: show its real binding, and whether it is local
-    Show(show::Args),
-    /// Place one worker of torchrun or mpirun, then run it
-    Exec(exec::Args),
-    Check(check::Check),
-    Capture(capture::Take),
-    Import(import::Import),
-    Doctor(doctor::Doctor),
-    #[command(hide = true)]
-    Generate(generate::Generate),
-    #[command(name = lstopo::trial::COMMAND, hide = true)]
-    TryXml,
+/// The C library calls this. Rust's own start would first read `/proc/self/maps` and set up a stack
+/// for signals, only to name a stack overflow, and that takes a twentieth of a `plan`.
+#[allow(unsafe_code)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> std::ffi::c_int {
+    // As in any Rust program, a closed pipe is an error to handle, and a panic exits 101.
+    // SAFETY: no other thread exists yet, and ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    std::process::exit(std::panic::catch_unwind(run).map_or(101, i32::from))
 }
 
-fn main() -> ExitCode {
+fn run() -> u8 {
     gpu_affinity_prolog::nvlink::serve_if_child();
+    gpu_affinity_watcher::nvml::serve_if_child();
     let Cli { source, command } = Cli::parse();
-    let result = match command {
-        Command::Topo(topo) => topo.run(&source),
-        Command::Plan(args) => plan::run(&source, &args),
-        Command::Show(args) => show::run(&source, &args),
-        Command::Exec(args) => exec::run(&source, &args),
-        Command::Check(check) => check.run(&source),
-        Command::Capture(capture) => capture.run(&source),
-        Command::Import(import) => import.run(),
-        Command::Doctor(doctor) => doctor.run(&source),
-        Command::Generate(generate) => generate.run(Cli::command()),
-        Command::TryXml => lstopo::trial::serve(),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
+    match command.run(&source, Cli::command) {
+        Ok(()) => 0,
         Err(failure) => {
-            outcome::tell(&failure.message);
-            ExitCode::from(failure.code)
+            outcome::print_stderr(&failure.message);
+            failure.code
         }
     }
 }

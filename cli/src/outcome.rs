@@ -1,7 +1,10 @@
 //! How a command ends: its output and its exit code.
 
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
+
+use gpu_affinity_core::limits::printable;
 
 /// Why a command does not exit 0.
 #[derive(Debug)]
@@ -32,7 +35,23 @@ impl Failure {
 
 /// Writes to stdout in one piece, so that the lines of several tasks do not mix.
 pub fn print(text: &str) -> Result<(), Failure> {
-    match io::stdout().lock().write_all(text.as_bytes()) {
+    print_styled(&inert(text))
+}
+
+/// Like [`print`], for text with colours. The caller has made each of its parts [`printable`].
+pub fn print_styled(text: &str) -> Result<(), Failure> {
+    delivered(io::stdout().lock().write_all(text.as_bytes()))
+}
+
+/// Like [`print`], for output that is too large to hold. Each write must be of whole characters.
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    // The buffer never splits one of its writes.
+    let mut stdout = BufWriter::with_capacity(1 << 16, Inert(io::stdout().lock()));
+    delivered(write(&mut stdout).and_then(|()| stdout.flush()))
+}
+
+fn delivered(written: io::Result<()>) -> Result<(), Failure> {
+    match written {
         // The reader, such as `head`, has what it wanted.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::input(format!("stdout: {error}")))
@@ -41,9 +60,40 @@ pub fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+struct Inert<W>(W);
+
+impl<W: Write> Write for Inert<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        self.0.write_all(inert(&text).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// Writes to stderr, each line under the program's name.
-pub fn tell(message: &str) {
-    let text = gpu_affinity_core::report::signed(message);
+pub fn print_stderr(message: &str) {
+    let text = gpu_affinity_core::report::with_prefix(&inert(message));
     // With stderr closed there is nobody to tell.
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Spells out each character that could steer a terminal, but for the newlines and tabs of the
+/// layout. The spelling is JSON's, so a JSON document keeps its values.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| matches!(c, ' '..='~' | '\n' | '\t');
+    if text.bytes().all(|byte| is_plain(byte.into())) {
+        return text.into();
+    }
+    let mut spelt = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_plain(c) || printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            true => spelt.push(c),
+            false => spelt += &format!("\\u{:04x}", u32::from(c)),
+        }
+    }
+    spelt.into()
 }

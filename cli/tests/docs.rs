@@ -111,7 +111,8 @@ fn every_spec_and_toml_block_parses() {
                 .iter()
                 .any(|it| it.language == "console" && it.text.contains(&format!("{spec:?}")))
         };
-        let specs = specs.filter(|spec| !is_placeholder(spec) && !shown(spec));
+        let specs = specs
+            .filter(|spec| !is_placeholder(spec) && Spec::help(spec).is_none() && !shown(spec));
         let tomls = page.blocks.iter().filter(|block| block.language == "toml");
         (specs.filter_map(|spec| Some(spec.parse::<Spec>().err()?.to_string())))
             .chain(tomls.filter_map(|block| Site::parse(&block.text).err()))

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpu_affinity_testkit::{Cpus, Machine, cpulist, machines, nvidia};
 
-use crate::site::{GRES, Site};
+use crate::site::{GRES, Site, two_sockets};
 
 #[test]
 fn minor_order_is_a_fault_only_without_a_device_cgroup() {
@@ -33,7 +33,7 @@ fn minor_order_is_a_fault_only_without_a_device_cgroup() {
 #[test]
 fn a_file_that_is_no_gpu_or_no_file_at_all() {
     let site = Site::new();
-    site.edit("gres.conf", "NodeName=other ", "");
+    site.edit("gres.conf", "NodeName=other Name=gpu", "Name=gpu Type=a100");
     site.finds(&["fault gres-order"], "/dev/nvidia9");
     site.remove("gres.conf");
     site.finds(&["fault gres-order"], "no device file");
@@ -45,7 +45,7 @@ fn cores_that_are_far_missing_or_cpu_numbers() {
     site.edit("gres.conf", "48-63", "0-15");
     site.finds(&["fault gres-cores"], "it is near 48-63");
     site.edit("gres.conf", "0-15", "48-63,176-191");
-    site.finds(&["fault gres-cores"], "it is near 48-63");
+    site.finds(&["fault gres-cores"], "beyond Slurm's cores 0-127");
     site.edit("gres.conf", "Cores=48-63,176-191", "");
     site.finds(&["advice gres-cores"], "no Cores=");
 }
@@ -60,46 +60,71 @@ fn part_of_a_socket_is_widened_by_22_05_and_refused_by_24_11() {
     );
     site.edit("slurm.conf", "numa_node_as_socket", "config_overrides");
     site.finds(&["fault gres-cores"], "invalidates the node");
-    site.edit("scontrol", "24.11.5", "22.05.8");
-    site.plugin("0x160508");
+    site.release(22, 5);
     site.finds(&["advice gres-cores"], "any of 0-63");
 
-    let lines = site.lines();
+    let lines = site.cure();
     for expected in [
         "\nSlurmdParameters=config_overrides,numa_node_as_socket\n",
-        "\nNodeName=dgx[01-16] Gres=gpu:a100:8 Sockets=8 CoresPerSocket=16\n",
-        ":\nNodeName=dgx07 Name=gpu Type=a100 File=/dev/nvidia2 Cores=48-63\n",
-        "no setting of Slurm 22.05",
+        "\nNodeName=dgx[01-16] Sockets=8 CoresPerSocket=16 Gres=gpu:a100:8\n",
     ] {
         assert!(lines.contains(expected), "{lines}");
     }
 }
 
 #[test]
-fn the_lines_never_replace_what_may_describe_mig() {
-    let site = Site::new();
-    for gres in [
-        "AutoDetect=nvml",
-        "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12",
-    ] {
-        site.write("gres.conf", gres);
-        let lines = site.lines();
+fn mig_instances_keep_their_lines_and_get_their_gpus_cores() {
+    let node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:3g.20gb:3";
+    let instance = |gpu: u32, cap: u32| {
+        format!(
+            "Name=gpu Type=3g.20gb MultipleFiles=/dev/nvidia{gpu},/dev/nvidia-caps/nvidia-cap{cap}"
+        )
+    };
+    let gres = [instance(0, 12), instance(0, 21), instance(1, 147)];
+    let site = Site::with(&two_sockets(), node, &gres.join("\n"));
+    let lines = site.cure();
+    for (line, cores) in gres.iter().zip(["0-3", "0-3", "4-7"]) {
         assert!(
-            lines.starts_with("# gres.conf: ") && lines.lines().all(|it| it.starts_with('#')),
+            lines.contains(&format!("{line} Cores={cores}\n")),
             "{lines}"
         );
     }
+    site.write("gres.conf", "AutoDetect=nvml");
+    site.finds(&["advice unjudged"], "MIG instances");
+    assert_eq!(site.lines().lines().find(|it| !it.starts_with('#')), None);
+}
+
+#[test]
+fn autodetect_that_finds_nothing() {
+    let node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:2";
+    let site = Site::with(&two_sockets(), node, "AutoDetect=amdgpu");
+    site.finds(&["fault gres-conf"], "Slurm 24.11 has no AutoDetect=amdgpu");
+    site.write("gres.conf", "AutoDetect=rsmi");
+    site.finds(&["fault gres-conf"], "not for this node's GPUs");
     site.write("gres.conf", "AutoDetect=nvidia");
+    site.finds(&[], "");
     assert!(
-        site.lines()
-            .contains("AutoDetect=off Name=gpu Type=a100 File=/dev/nvidia2 Cores=48-63")
+        site.says(&["--slurm-version", "24.05"])
+            .contains("24.05 has no AutoDetect=nvidia")
     );
+    site.write("gres.conf", "AutoDetect=nvml");
+    site.add(&format!("PluginDir={}", site.root().display()));
+    std::fs::copy(site.path("gpu_affinity.so"), site.path("gpu_generic.so")).unwrap();
+    site.finds(&["fault gres-conf"], "gpu_nvml.so, which this Slurm lacks");
+    site.cure();
+}
+
+#[test]
+fn a_gpu_that_is_gone_is_not_written_out_of_the_whole_range() {
+    let node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:a100:3";
+    let site = Site::with(&two_sockets(), node, "AutoDetect=nvidia");
+    site.finds(&["fault gres-conf"], "if no GPU of dgx07 has failed");
+    assert_eq!(site.doctor(&["--lines"]).status.code(), Some(1));
 }
 
 #[test]
 fn amd_lines_are_in_kfd_order() {
-    let site = Site::on(&machines::lab_sparse_amd());
-    site.remove("gres.conf");
+    let site = Site::with(&machines::lab_sparse_amd(), "Gres=gpu:4", "");
     let lines = site.lines();
     let minors: Vec<&str> = lines
         .split("renderD")
@@ -120,13 +145,8 @@ fn core_numbers_are_hwlocs_when_the_kernel_interleaves_sockets() {
     for cpu in &mut machine.cpus {
         (cpu.socket, cpu.l3, cpu.numa) = (cpu.core % 2, cpu.core % 2, cpu.core % 4);
     }
-    let site = Site::on(&machine.host_bridge("0000:80", Some(1), [nvidia(0)]));
-    site.edit(
-        "slurm.conf",
-        "Sockets=8 CoresPerSocket=16",
-        "Sockets=2 CoresPerSocket=8",
-    );
-    site.remove("gres.conf");
+    let machine = machine.host_bridge("0000:80", Some(1), [nvidia(0)]);
+    let site = Site::with(&machine, "Sockets=2 CoresPerSocket=8 Gres=gpu:1", "");
     let mut hwloc = Command::new("hwloc-calc");
     hwloc
         .arg("--input")
@@ -143,13 +163,8 @@ fn core_numbers_are_hwlocs_when_the_kernel_interleaves_sockets() {
 
 #[test]
 fn it_says_so_where_no_setting_helps() {
-    let unequal = Site::on(&machines::lab_sparse_nvidia().offline([0, 1]));
-    unequal.edit(
-        "slurm.conf",
-        " Sockets=8 CoresPerSocket=16",
-        " CoresPerSocket=4",
-    );
-    unequal.remove("gres.conf");
+    let machine = machines::lab_sparse_nvidia().offline([0, 1, 8, 9]);
+    let unequal = Site::with(&machine, "Sockets=2 CoresPerSocket=3 Gres=gpu:4", "");
     assert!(
         unequal.lines().starts_with("# No Slurm setting can"),
         "{}",
@@ -160,7 +175,8 @@ fn it_says_so_where_no_setting_helps() {
         sockets: 2,
         ..Cpus::default()
     };
-    let hidden = Site::on(&Machine::new(layout).flat_bus("0000:00", None, [nvidia(0)]));
-    hidden.write("gres.conf", "Name=gpu File=/dev/nvidia0");
+    let machine = Machine::new(layout).flat_bus("0000:00", None, [nvidia(0)]);
+    let node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 Gres=gpu:1";
+    let hidden = Site::with(&machine, node, "Name=gpu File=/dev/nvidia0");
     hidden.finds(&["advice locality"], "gpu-affinity import");
 }

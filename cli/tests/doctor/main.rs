@@ -1,7 +1,10 @@
 //! `doctor` finds each planted fault and nothing else. The lab repeats some under real Slurm.
 
+mod files;
 mod gres;
+mod lines;
 mod site;
+mod sockets;
 
 use site::Site;
 
@@ -20,7 +23,7 @@ fn a_plugin_for_another_release() {
     site.plugin("0x160508");
     site.finds(&["fault release"], "built for Slurm 22.05, and Slurm 24.11");
     site.remove("scontrol");
-    site.finds(&["advice release"], "unknown");
+    site.finds(&["advice release", "advice unjudged"], "--slurm-version");
 }
 
 #[test]
@@ -130,6 +133,14 @@ fn strict_for_all_only_where_jobs_share_the_node() {
     site.finds(&[], "");
     site.edit("gpu.d.conf", ".so", ".so default=strict");
     site.finds(&["fault strict-shared"], "partition batch,");
+    site.edit("gpu.d.conf", "strict", "near");
+    site.finds(&[], "");
+    site.edit("gpu.d.conf", "near", "strict");
+    site.release(26, 5);
+    site.edit("slurm.conf", "=batch", "=batch Exclusive=NODE");
+    site.finds(&[], "");
+    site.edit("slurm.conf", "=NODE", "=USER");
+    site.finds(&["fault strict-shared"], "say near");
     site.edit(
         "slurm.conf",
         "PartitionName=batch",
@@ -162,4 +173,86 @@ fn removal_waits_until_nothing_names_the_files() {
         ),
     );
     assert!(objection().contains("the running Slurm"));
+}
+
+#[test]
+fn removal_follows_a_relative_prolog_and_the_scripts_that_it_runs() {
+    let site = Site::new();
+    let prolog = site.path("gpu-affinity-prolog").display().to_string();
+    let status = || site.doctor(&["--removing", &prolog]).status.code();
+    site.edit("slurm.conf", &prolog, "prolog.sh");
+    site.write("prolog.sh", &format!("#!/bin/sh\n{prolog}\n"));
+    assert_eq!(status(), Some(1));
+    site.write(
+        "prolog.sh",
+        "#!/bin/sh\nrun-parts \"$(dirname \"$0\")/prolog.d\"\n",
+    );
+    std::fs::create_dir(site.path("prolog.d")).unwrap();
+    assert_eq!(status(), Some(0));
+    std::os::unix::fs::symlink(&prolog, site.path("prolog.d/50-iommu")).unwrap();
+    assert_eq!(status(), Some(1));
+}
+
+#[test]
+fn every_bad_table_of_the_toml_is_reported() {
+    let site = Site::new();
+    let bad = "[nic]\nalow = []\n[prolog.levels]\niomu = \"off\"\n[slurm]";
+    site.edit("site.toml", "[slurm]", bad);
+    let text = site.says(&["--slurm-version", "24.11"]);
+    let faults: Vec<&str> = text
+        .lines()
+        .filter(|it| it.starts_with("fault: toml"))
+        .collect();
+    assert!(
+        matches!(faults[..], [nic, prolog] if nic.contains("line 2") && prolog.contains("line 4")),
+        "{text}"
+    );
+}
+
+#[test]
+fn the_watcher_must_be_beside_the_plugin_unless_workers_are_off() {
+    let site = Site::new();
+    site.chmod("gpu-affinity-watcher", 0o744);
+    site.finds(&["fault watcher"], "chmod a+rx");
+    site.chmod("gpu-affinity-watcher", 0o757);
+    site.finds(&["fault permissions"], "gpu-affinity-watcher");
+    site.remove("gpu-affinity-watcher");
+    match std::path::Path::new("/usr/local/bin/gpu-affinity-watcher").exists() {
+        true => eprintln!("skipped: a missing watcher, since this host has one installed"),
+        false => site.finds(&["fault watcher"], "torchrun"),
+    }
+    site.edit("gpu.d.conf", ".so", ".so default=auto,workers=off");
+    site.finds(&[], "");
+}
+
+#[test]
+fn pyxis_must_come_after_the_plugin() {
+    let site = Site::new();
+    let pyxis = "required /usr/lib/slurm/spank_pyxis.so runtime_path=/run/pyxis\n";
+    site.write("pyxis.d.conf", pyxis);
+    site.finds(&[], "");
+    site.write("10-pyxis.d.conf", pyxis);
+    site.finds(&["fault pyxis"], "10-pyxis.d.conf loads pyxis before");
+}
+
+#[test]
+fn ports_that_are_left_out_and_patterns_that_match_nothing() {
+    let site = Site::new();
+    assert!(
+        site.says(&["--verbose"])
+            .starts_with("note: no job is given mlx5_")
+    );
+    for (table, pattern) in [
+        ("allow = [\"mlx5\"]", "mlx5"),
+        ("deny = [\"mlx5_0,mlx5_1\"]", "mlx5_0,mlx5_1"),
+    ] {
+        let old = site.read("site.toml");
+        site.write("site.toml", &format!("{old}[nic]\n{table}\n"));
+        let text = site.says(&[]);
+        assert!(
+            text.starts_with("advice: nic: ") && text.contains(&format!("{pattern:?}")),
+            "{text}"
+        );
+        site.write("site.toml", &old);
+    }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 
-use gpu_affinity_testkit::{Cpus, Machine, machines};
+use gpu_affinity_testkit::{Cpus, Machine, edits, machines, nvidia};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -33,6 +33,31 @@ static DGX: LazyLock<Machine> = LazyLock::new(|| {
     }
 });
 
+/// Two sockets of four cores with two threads, and a GPU on each.
+pub fn two_sockets() -> Machine {
+    with_a_gpu_on_each_numa_node(Cpus {
+        sockets: 2,
+        ..Cpus::default()
+    })
+}
+
+/// Two sockets, four NUMA nodes of four cores in two L3 groups, and a GPU on each NUMA node.
+pub fn four_numa() -> Machine {
+    with_a_gpu_on_each_numa_node(Cpus {
+        sockets: 2,
+        numa_per_socket: 2,
+        cores_per_l3: Some(2),
+        threads: 1,
+        ..Cpus::default()
+    })
+}
+
+fn with_a_gpu_on_each_numa_node(layout: Cpus) -> Machine {
+    (0..layout.sockets * layout.numa_per_socket).fold(Machine::new(layout), |machine, n| {
+        machine.host_bridge(&format!("0000:{}0", n + 1), Some(n), [nvidia(n)])
+    })
+}
+
 pub struct Site(TempDir);
 
 impl Site {
@@ -45,7 +70,7 @@ impl Site {
         let dir = site.0.path().display();
         let uid = fs::metadata(site.0.path()).unwrap().uid();
         let conf = format!(
-            "SlurmUser={uid}\nTaskPlugin=task/cgroup,task/affinity\nSelectType=select/cons_tres\n\
+            "SlurmUser={uid}\nTaskPlugin=task/cgroup,task/affinity\nSelectType=select/cons_tres\nGresTypes=gpu\n\
              SlurmdParameters=numa_node_as_socket\nProlog={dir}/gpu-affinity-prolog\n\
              NodeName=dgx[01-16] Sockets=8 CoresPerSocket=16 Gres=gpu:a100:8\n\
              PartitionName=batch Nodes=dgx[01-16]\nPartitionName=cpu Nodes=c[1-9]\n"
@@ -57,9 +82,56 @@ impl Site {
         site.write("gpu.d.conf", &format!("optional {dir}/gpu_affinity.so\n"));
         site.write("site.toml", &format!("[slurm]\nbin_dir = \"{dir}\"\n"));
         site.write("gpu-affinity-prolog", "");
+        site.write("gpu-affinity-watcher", "");
         site.write("scontrol", "#!/bin/sh\necho slurm-wlm 24.11.5\n");
         site.plugin("0x180b05");
         site
+    }
+
+    /// The same on another machine, with this text after `NodeName=dgx[01-16]`, this gres.conf,
+    /// and no `SlurmdParameters`.
+    pub fn with(machine: &Machine, node: &str, gres: &str) -> Self {
+        let site = Self::on(machine);
+        site.edit("slurm.conf", "SlurmdParameters=numa_node_as_socket", "");
+        site.edit(
+            "slurm.conf",
+            "Sockets=8 CoresPerSocket=16 Gres=gpu:a100:8",
+            node,
+        );
+        site.write("gres.conf", gres);
+        site
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Adds lines to the end of slurm.conf.
+    pub fn add(&self, lines: &str) {
+        self.write(
+            "slurm.conf",
+            &format!("{}{lines}\n", self.read("slurm.conf")),
+        );
+    }
+
+    /// Installs another Slurm, and the plugin for it.
+    pub fn release(&self, year: u32, month: u32) {
+        self.write(
+            "scontrol",
+            &format!("#!/bin/sh\necho slurm {year}.{month:02}.1\n"),
+        );
+        self.plugin(&(year << 16 | month << 8).to_string());
+    }
+
+    /// Applies the offered lines as an admin would, sees that nothing is left to say, and returns them.
+    #[track_caller]
+    pub fn cure(&self) -> String {
+        let lines = self.lines();
+        for file in edits::files(&lines) {
+            self.write(&file, &edits::apply(&lines, &file, &self.read(&file)));
+        }
+        self.finds(&[], "");
+        lines
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -105,9 +177,13 @@ impl Site {
     }
 
     pub fn doctor(&self, arguments: &[&str]) -> Output {
+        self.doctor_of(".", arguments)
+    }
+
+    fn doctor_of(&self, node: &str, arguments: &[&str]) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-affinity"));
         command
-            .args(["doctor", "--node", ".", "--config", "site.toml"])
+            .args(["doctor", "--node", node, "--config", "site.toml"])
             .args(arguments);
         command
             .env("SLURM_CONF", self.path("slurm.conf"))
@@ -120,7 +196,18 @@ impl Site {
     }
 
     pub fn lines(&self) -> String {
-        String::from_utf8(self.doctor(&["--lines"]).stdout).unwrap()
+        self.says(&["--lines"])
+    }
+
+    /// All that it prints.
+    pub fn says(&self, arguments: &[&str]) -> String {
+        self.says_of(".", arguments)
+    }
+
+    /// The same, with another `--node`.
+    pub fn says_of(&self, node: &str, arguments: &[&str]) -> String {
+        let output = self.doctor_of(node, arguments);
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
     /// Asserts the findings, as `level check`, that one has these words, and the exit code.
@@ -137,7 +224,7 @@ impl Site {
             .map(name)
             .collect();
         assert_eq!(found, expected, "{json:#}");
-        assert!(json["findings"].to_string().contains(words), "{json:#}");
+        assert!(json.to_string().contains(words), "{json:#}");
         let faulty = expected.iter().any(|it| it.starts_with("fault"));
         assert_eq!(output.status.code(), Some(i32::from(faulty)));
     }

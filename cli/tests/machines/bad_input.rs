@@ -35,29 +35,26 @@ fn a_bad_node_gets_exit_2_and_is_named() {
         ((0..=255).collect(), "not a capture or an lstopo export"),
         (
             b"<system version=\"1\"/>".into(),
-            "<system>, not <topology>",
+            "`gpu-affinity import FILE`",
         ),
         (capture[..capture.len() / 2].into(), "cut short"),
         (capture[..capture.len() - 1].into(), "cut short"),
         (xml.as_bytes()[..xml.len() / 2].into(), "cut short"),
         (
             changed("<topology version=\"2.0\"", "<topology version=\"9.0\""),
-            "too new for the installed hwloc",
+            "its XML version, 9, is too new",
         ),
+        (changed("\n", "\n0: "), "at 2:1, in \"0: <!DOCTYPE"),
         (changed("type=\"PU\"", "type=\"Misc\""), "lists no cores"),
         (
             changed("type=\"Package\"", "type=\"Parcel\""),
-            "unrecognized object type string Parcel",
+            "\"Parcel\" is not a type of object",
         ),
         (
             changed("type=\"PU\" os_index=\"3\"", "type=\"PU\" os_index=\"2\""),
-            "",
+            "CPU 2 is listed twice",
         ),
-        (changed(" complete_cpuset=", " other="), "hwloc"),
-        (
-            changed("pci_busid=\"0000:13:", "pci_busid=\"10000:13:"),
-            "PCI domain of 10000:13:00.0",
-        ),
+        (changed(" cpuset=", " other="), "has no cpuset"),
         (vec![b' '; 17 << 20], "limit of 16 MiB"),
     ] {
         let file = run::file(&bytes);
@@ -130,6 +127,8 @@ fn an_edited_export_reads_like_a_clean_one() {
         clean.replace('\n', "\r\n"),
         clean.replace('\n', ""),
         format!("\n{clean}"),
+        format!("$ srun lstopo --of xml\nsrun: job 7 queued and waiting\n{clean}$ "),
+        format!("```xml\n{clean}```\n"),
         clean.replace('"', "'"),
         clean.replace("<object ", "<!-- a note -->\n<object\n"),
     ] {
@@ -137,5 +136,71 @@ fn an_edited_export_reads_like_a_clean_one() {
             run::json(run::file(edited.as_bytes()).path(), "plan"),
             expected
         );
+    }
+    // PowerShell's `>` writes UTF-16.
+    let wide = format!("\u{feff}{clean}");
+    let wide: Vec<u8> = wide.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(run::json(run::file(&wide).path(), "plan"), expected);
+}
+
+/// The first lines of each tool's output, in its own layout.
+#[test]
+fn another_tools_output_is_named_with_the_command_to_run_instead() {
+    let tree = machines::lab_sparse_nvidia().tree();
+    let lstopo = |format| {
+        let mut lstopo = Command::new("lstopo-no-graphics");
+        run::stdout(lstopo.args(["--of", format, "--input"]).arg(tree.path()))
+    };
+    let topo = "\t\x1b[4mGPU0\tGPU1\tCPU Affinity\tNUMA Affinity\x1b[0m\nGPU0\t X \tSYS\t0-7\t0\n";
+    let rocm =
+        "===== ROCm System Management Interface =====\n===== Weight between two GPUs =====\n";
+    for (text, what) in [
+        (topo.to_owned(), "`nvidia-smi topo -m`"),
+        (topo.replace('\t', "    "), "`nvidia-smi topo -m`"),
+        ("| NVIDIA-SMI 550.54.15 |\n".into(), "`nvidia-smi`"),
+        (rocm.into(), "`rocm-smi`"),
+        (lstopo("console"), "`lstopo`, not its XML"),
+        (lstopo("ascii"), "`lstopo`, not its XML"),
+        (lstopo("svg"), "a picture"),
+        ("node 0 cpus: 0 1\n".into(), "`numactl --hardware`"),
+        (run::text(tree.path(), "topo --json"), "JSON output"),
+        ("hello\n".into(), "not a capture or an lstopo export;"),
+    ] {
+        let file = run::file(text.as_bytes());
+        for expected in [what, "run `gpu-affinity capture FILE.tar.gz`"] {
+            assert_refused(run::command(file.path(), "plan"), file.path(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_another_option_takes_is_sent_there() {
+    let nccl = r#"<system version="1"><cpu numaid="0"><pci busid="0000:01:00.0"/></cpu></system>"#;
+    for (text, expected) in [
+        (nccl, "`gpu-affinity import FILE`"),
+        ("[nic]\nallow = []\n", "give it to --config"),
+        ("PK\x03\x04", "unpack it"),
+    ] {
+        let file = run::file(text.as_bytes());
+        assert_refused(run::command(file.path(), "topo"), file.path(), expected);
+    }
+    let file = run::file(export().as_bytes());
+    let mut import = Command::new(run::PROGRAM);
+    import.arg("import").arg(file.path());
+    assert_refused(import, file.path(), "give it to --node");
+}
+
+#[test]
+fn a_capture_that_a_browser_has_gunzipped_still_opens() {
+    let capture = run::data("format-1.tar.gz");
+    let tar = Command::new("gzip").arg("-dc").arg(&capture).output();
+    let tar = tar.unwrap().stdout;
+    let whole = run::file(&tar);
+    assert_eq!(run::json(whole.path(), "plan"), run::json(&capture, "plan"));
+    // A bare tar has no checksum. Of three blocks in a row, one ends an entry.
+    let half = tar.len() / 1024;
+    for blocks in half..half + 3 {
+        let cut = run::file(&tar[..512 * blocks]);
+        assert_refused(run::command(cut.path(), "plan"), cut.path(), "cut short");
     }
 }

@@ -194,3 +194,16 @@ fn of_an_intel_node_with_one_socket() {
     .host_bridge("0000:90", Some(0), [intel(129, 2)]);
     break_everything(&machine);
 }
+
+/// `make bench` rests on this.
+#[test]
+fn a_plan_of_whole_slices_reads_no_thread_list() {
+    let tree = machines::dgx_a100().tree();
+    let plan = || crate::run::text(tree.path(), "plan -n8 --gpu-affinity=strict");
+    let before = plan();
+    for cpu in 0..256 {
+        let list = format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+        fs::remove_file(tree.path().join(list)).unwrap();
+    }
+    assert_eq!(plan(), before);
+}

@@ -112,9 +112,10 @@ fn auroras_tiles_are_devices_or_parts_of_one_as_the_hierarchy_says() {
         tasks(&flat, "/env/ZE_AFFINITY_MASK"),
         (0..12).map(|n| n.to_string()).collect::<Vec<_>>()
     );
+    // It would put a CPU's built-in graphics first.
     assert_eq!(
         tasks(&flat, "/env/ZE_ENABLE_PCI_ID_DEVICE_ORDER"),
-        ["1"; 12]
+        ["-"; 12]
     );
     assert_eq!(tasks(&flat, "/memory/nodes"), [["0"; 6], ["1"; 6]].concat());
     assert_eq!(tasks(&flat, "/gpus")[7], "0001:11:00.0/1");
@@ -324,7 +325,7 @@ fn with_one_numa_node_or_a_kernel_without_numa_all_is_local() {
 #[test]
 fn mig_mps_and_shard_steps_are_placed_by_the_parent_gpu_and_keep_their_variables() {
     // `exec` binds for real, so the tree must hold the CPUs that this test runs on.
-    let cores_per_numa = gpu_affinity_core::bind::cpus_of(0)
+    let cores_per_numa = gpu_affinity_core::os::bind::cpus_of(0)
         .unwrap()
         .iter()
         .last()

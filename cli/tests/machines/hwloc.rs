@@ -3,40 +3,24 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::Command;
 
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::node::{Core, Directory, Node, Pci};
 use gpu_affinity_testkit::{Kind, Machine, machines};
-use hwlocality::Topology;
-use hwlocality::object::TopologyObject;
-use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes, UpstreamAttributes};
-use hwlocality::object::types::ObjectType;
-use hwlocality::topology::builder::TypeFilter;
 use serde_json::Value;
 
 use crate::fleet;
 use crate::run::{self, json};
 
-fn cpus(object: &TopologyObject) -> CpuSet {
-    object
-        .cpuset()
-        .unwrap()
-        .iter_set()
-        .map(|cpu| usize::from(cpu) as u32)
-        .collect()
+/// What one of hwloc's tools says of an export.
+fn ask(tool: &str, export: &Path, words: &str) -> String {
+    let mut tool = Command::new(tool);
+    run::stdout(tool.arg("--input").arg(export).args(words.split(' ')))
 }
 
-fn address(ids: &PCIDeviceAttributes) -> String {
-    format!(
-        "{:04x}:{:02x}:{:02x}.{}",
-        ids.domain(),
-        ids.bus_id(),
-        ids.bus_device(),
-        ids.function()
-    )
-}
-
-fn assert_same_cpus(node: &Node, hwloc: &Topology) {
+fn assert_same_cpus(node: &Node, export: &Path) {
+    let lstopo = |words: &str| ask("lstopo-no-graphics", export, words);
     let ours = |key: &dyn Fn(&Core) -> Option<u32>| {
         let mut groups: BTreeMap<_, CpuSet> = BTreeMap::new();
         node.cores.iter().for_each(|core| {
@@ -47,63 +31,56 @@ fn assert_same_cpus(node: &Node, hwloc: &Topology) {
         });
         groups.into_values().collect::<Vec<_>>()
     };
-    let theirs = |kind| hwloc.objects_with_type(kind).map(cpus).collect::<Vec<_>>();
-    assert_eq!(
-        ours(&|core| Some(core.threads[0])),
-        theirs(ObjectType::Core)
-    );
-    assert_eq!(ours(&|core| core.l3), theirs(ObjectType::L3Cache));
-    assert_eq!(ours(&|core| Some(core.socket)), theirs(ObjectType::Package));
+    let theirs = |kind| {
+        let masks = lstopo(&format!("--only {kind} --cpuset-only --taskset"));
+        let masks = masks.lines().map(|mask| CpuSet::from_mask(mask).unwrap());
+        masks.collect::<Vec<_>>()
+    };
+    assert_eq!(ours(&|core| Some(core.threads[0])), theirs("core"));
+    assert_eq!(ours(&|core| core.l3), theirs("l3cache"));
+    assert_eq!(ours(&|core| Some(core.socket)), theirs("package"));
 
-    let objects: BTreeMap<_, _> = hwloc
-        .objects_with_type(ObjectType::NUMANode)
-        .map(|numa| (numa.os_index().unwrap() as u32, numa))
-        .collect();
-    assert!(objects.keys().eq(node.numa.iter().map(|numa| &numa.id.0)));
-    let latency = hwloc.distances_with_name("NUMALatency").unwrap();
-    for (numa, &object) in node.numa.iter().zip(objects.values()) {
-        assert_eq!(numa.has_memory, object.total_memory() > 0);
+    // Each line is like `NUMANode P#1 (64GB) cpuset=0xf0`, with no size for a node without memory.
+    let listed = lstopo("--only numanode --physical --cpuset --taskset");
+    let number = |line: &str| line.split(['#', ' ']).nth(2).unwrap().parse().unwrap();
+    let lines: BTreeMap<u32, &str> = listed.lines().map(|line| (number(line), line)).collect();
+    assert!(lines.keys().eq(node.numa.iter().map(|numa| &numa.id.0)));
+    // A title, a row of NUMA numbers, and then each node's number with its distances.
+    let table = lstopo("--distances --physical");
+    let numbers = |row: &str| row.split_whitespace().flat_map(str::parse).collect();
+    let table: Vec<Vec<u32>> = table.lines().skip(1).map(numbers).collect();
+    for (numa, line) in node.numa.iter().zip(lines.values()) {
+        assert_eq!(numa.has_memory, line.contains("B)"), "{line}");
         // hwloc gives a node without CPUs those that are nearest to it.
-        assert!(
-            numa.cpus.is_empty() || numa.cpus == cpus(object),
-            "NUMA node {}",
-            numa.id
-        );
-        let row = objects
-            .values()
-            .map(|to| latency[0].object_pair_distance((object, to)).unwrap().0 as u32);
-        assert_eq!(numa.distances, row.collect::<Vec<_>>());
+        let near = CpuSet::from_mask(line.split_once("cpuset=").unwrap().1).unwrap();
+        assert!(numa.cpus.is_empty() || numa.cpus == near, "{line}");
+        let row = table[1..].iter().find(|row| row[0] == numa.id.0).unwrap();
+        let by_number: BTreeMap<_, _> = table[0].iter().zip(&row[1..]).collect();
+        assert!(by_number.into_values().eq(&numa.distances), "{line}");
     }
 }
 
-fn assert_same_place(node: &Node, pci: &Pci, hwloc: &Topology) {
-    let wanted = pci.address.to_string();
-    let is_it = |object: &&TopologyObject| matches!(object.attributes(), Some(ObjectAttributes::PCIDevice(ids)) if address(ids) == wanted);
-    let device = hwloc
-        .objects_with_type(ObjectType::PCIDevice)
-        .find(is_it)
-        .unwrap();
+fn assert_same_place(node: &Node, pci: &Pci, export: &Path) {
+    let words = format!("--whole-io --ancestors pci={}", pci.address);
+    let upwards = ask("hwloc-info", export, &words);
+    let values = |key| {
+        upwards
+            .lines()
+            .filter_map(move |line| line.strip_prefix(key))
+    };
     let near = if pci.numa.is_empty() {
         node.cpus()
     } else {
         node.cpus_of(&pci.numa)
     };
-    assert_eq!(
-        near,
-        cpus(device.first_non_io_ancestor().unwrap()),
-        "{wanted}"
-    );
-    let bridges = device
-        .ancestors()
-        .filter_map(|above| match above.attributes()? {
-            ObjectAttributes::Bridge(bridge) => match bridge.upstream_attributes()? {
-                UpstreamAttributes::PCI(ids) => Some(address(ids)),
-            },
-            _ => None,
-        });
+    // hwloc leaves a word of zeros empty.
+    let mask = values(" cpuset = ").next().unwrap().replace("0x", "");
+    let mask: Vec<String> = mask.split(',').map(|word| format!("{word:0>8}")).collect();
+    assert_eq!(near, CpuSet::from_mask(&mask.join(",")).unwrap(), "{words}");
+    let bridges = values(" attr PCI bus id = ").skip(1);
     assert!(
         bridges.eq(pci.bridges.iter().rev().map(ToString::to_string)),
-        "{wanted}"
+        "{words}"
     );
 }
 
@@ -127,12 +104,8 @@ fn without_numbering(mut plans: [Value; 2]) -> [Value; 2] {
 fn check(machine: Machine) {
     let tree = machine.tree();
     let node = Node::discover(&Directory(tree.path().into())).unwrap();
-    let xml = run::lstopo(tree.path());
-    let builder = Topology::builder()
-        .with_io_type_filter(TypeFilter::KeepAll)
-        .unwrap();
-    let hwloc = builder.from_xml(&xml).unwrap().build().unwrap();
-    assert_same_cpus(&node, &hwloc);
+    let export = run::file(run::lstopo(tree.path()).as_bytes());
+    assert_same_cpus(&node, export.path());
     let devices = || {
         node.gpus
             .iter()
@@ -142,7 +115,7 @@ fn check(machine: Machine) {
     // hwloc 2 leaves out wider domains.
     devices()
         .filter(|pci| pci.address.domain <= 0xffff)
-        .for_each(|pci| assert_same_place(&node, pci, &hwloc));
+        .for_each(|pci| assert_same_place(&node, pci, export.path()));
 
     let expected = plans(tree.path());
     let capture = run::capture(tree.path());
@@ -154,7 +127,6 @@ fn check(machine: Machine) {
     {
         return;
     }
-    let export = run::file(xml.as_bytes());
     match machine
         .devices
         .iter()

@@ -75,7 +75,7 @@ fn dgx_a100_with_every_cpu_is_refused_by_strict_and_laid_out_like_hpl_by_auto() 
     );
     assert!(
         refusal.contains("tasks 0-1 need 32 CPUs each, but GPUs 0-1 (")
-            && refusal.contains("share 32 (48-63,176-191)"),
+            && refusal.contains("have only 32 CPUs near them (48-63,176-191)"),
         "{refusal}"
     );
     assert!(

@@ -1,5 +1,5 @@
 //! Other people's machines: public exports and captures, which their licences keep out of this
-//! repository. The tests look for them in `../shared/nodes`, and are skipped without.
+//! repository. The tests look for `shared/nodes` in the directories above it, and are skipped without.
 //!
 //! The right answers are what `lstopo` prints for each file, and the sites' user guides.
 
@@ -16,13 +16,13 @@ use crate::run::{self, each, json, json_with, tasks};
 const STRICT: &str = "plan --gpu-affinity strict";
 
 fn find(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../../shared/nodes")
-        .join(name);
-    if !path.exists() {
+    let above = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let mut paths = above.map(|directory| directory.join("shared/nodes").join(name));
+    let path = paths.find(|path| path.exists());
+    if path.is_none() {
         run::skipped(&format!("{name} is not here"));
     }
-    path.exists().then_some(path)
+    path
 }
 
 fn export(name: &str) -> Option<PathBuf> {
@@ -142,15 +142,26 @@ fn the_other_exports_put_each_task_on_its_gpus_node() {
 }
 
 #[test]
-fn exports_without_cores_or_from_a_later_hwloc_say_so() {
-    for (name, expected) in [
-        ("aws-p5-h100-nocores", "lists no cores"),
-        ("aws-g5-a10g-nocores", "lists no cores"),
-        ("dgx2-v100-trimmed", "too new for the installed hwloc"),
-    ] {
+fn the_dgx_2_opens_in_version_3_of_the_xml() {
+    let Some(file) = export("dgx2-v100-trimmed") else {
+        return;
+    };
+    assert_eq!(
+        each(&json(&file, "topo")["gpus"], "/numa").concat(),
+        "0000000011111111"
+    );
+    assert!(run::text(&file, "topo").contains("NVLink island: GPUs 0-15\n"));
+}
+
+#[test]
+fn exports_without_cores_say_so() {
+    for name in ["aws-p5-h100-nocores", "aws-g5-a10g-nocores"] {
         let Some(file) = export(name) else { continue };
         let error = run::stderr(&mut run::command(&file, "plan"), 2);
-        assert!(error.contains(name) && error.contains(expected), "{error}");
+        assert!(
+            error.contains(name) && error.contains("lists no cores"),
+            "{error}"
+        );
     }
 }
 

@@ -1,5 +1,6 @@
 //! `topo`, against what the owners of these machines saw in nvidia-smi and rocm-smi.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
@@ -138,7 +139,8 @@ fn with_nvlinks(tree: &Path, count: impl Fn(usize, usize) -> u32) -> tempfile::N
         .collect();
     let manifest = json!({"format": 1, "nvlinks": nvlinks}).to_string();
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut old = tar::Archive::new(GzDecoder::new(run::capture(tree).reopen().unwrap()));
+    let capture = run::capture(tree);
+    let mut old = tar::Archive::new(GzDecoder::new(File::open(capture.path()).unwrap()));
     let unpacked = tempfile::tempdir().unwrap();
     old.unpack(unpacked.path()).unwrap();
     run::put(unpacked.path(), "capture.json", &manifest);
@@ -239,9 +241,84 @@ fn a_devices_name_stays_text() {
         let svg = roxmltree::Document::parse(&svg).unwrap();
         assert!(
             svg.descendants()
-                .any(|text| text.text() == Some("a\"<script>&\\ [2J ]]>:1"))
+                .any(|text| text.text() == Some("a\"<script>&\\?[2J?]]>:1"))
         );
     }
+}
+
+#[test]
+fn control_and_direction_characters_reach_no_terminal() {
+    const STEERING: [char; 5] = ['\x1b', '\x7f', '\u{9b}', '\u{202e}', '\u{2066}'];
+    let name = format!("\u{e9}{}x", String::from_iter(STEERING));
+    let tree = Machine::new(Cpus::default())
+        .host_bridge("0000:10", Some(0), [nvidia(0), infiniband(&name).down()])
+        .tree();
+    let config = run::file(b"[nic]\ndeny = [\"\\u202Ea\\u009B\"]");
+    let topo = format!("topo --config {}", config.path().display());
+    let (text, json) = (
+        run::text(tree.path(), &topo),
+        run::text(tree.path(), &format!("{topo} --json")),
+    );
+    assert!(
+        !text.contains(STEERING) && !json.contains(STEERING),
+        "{text:?}{json:?}"
+    );
+    assert!(
+        text.contains("Left out: \u{e9}?????x:1: the link is down"),
+        "{text}"
+    );
+    let json: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(json["nics"][0]["name"], format!("{name}:1"));
+}
+
+/// An export with as many GPUs and ports as docs/limits.md allows, each pair on a switch. A tree of
+/// that size would take a minute to write.
+fn largest_export() -> tempfile::NamedTempFile {
+    let one = Machine::new(Cpus::default()).host_bridge(
+        "7777:00",
+        Some(0),
+        [switch([nvidia(0), infiniband("mlx5_0")])],
+    );
+    let xml = run::lstopo(one.tree().path());
+    let document = roxmltree::Document::parse_with_options(
+        &xml,
+        roxmltree::ParsingOptions {
+            allow_dtd: true,
+            ..Default::default()
+        },
+    )
+    .unwrap();
+    let is_bridge = |node: &roxmltree::Node| node.attribute("type") == Some("Bridge");
+    let host_bridge = &xml[document.descendants().find(is_bridge).unwrap().range()];
+    let copy = |n: u32| {
+        host_bridge
+            .replace("7777:", &format!("{n:04x}:"))
+            .replace("mlx5_0", &format!("mlx5_{n}"))
+    };
+    run::file(
+        xml.replace(host_bridge, &(0..1024).map(copy).collect::<String>())
+            .as_bytes(),
+    )
+}
+
+#[test]
+fn a_thousand_gpus_and_ports_take_little_memory() {
+    let export = largest_export();
+    let capped = |words| {
+        let plain = run::command(export.path(), words);
+        let mut capped = Command::new("prlimit");
+        capped
+            .env_clear()
+            .arg("--data=100000000")
+            .arg(plain.get_program())
+            .args(plain.get_args());
+        run::stdout(&mut capped)
+    };
+    // Each GPU shares its switch with one port, and JSON has that path from both sides.
+    let json = capped("topo --json");
+    assert_eq!(json.matches("\"PIX\"").count(), 2 * 1024);
+    assert!(json.ends_with("}\n"));
+    assert_eq!(capped("topo").matches(" PIX").count(), 1024);
 }
 
 #[test]

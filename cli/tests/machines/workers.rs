@@ -4,9 +4,9 @@
 use std::io::Write;
 use std::process::Command;
 
-use gpu_affinity_testkit::{Cpus, Machine, infiniband, nvidia, switch};
+use gpu_affinity_testkit::{Cpus, Machine, infiniband, intel, machines, nvidia, switch};
 
-use crate::run::{PROGRAM, data, skipped, stderr, stdout};
+use crate::run::{PROGRAM, command, data, json, put, skipped, stderr, stdout};
 
 /// Prints the worker's rank, CPUs, device and NIC, from the kernel and its variables.
 const WORKER: &str = r#"echo "$LOCAL_RANK $(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status) $GPU_AFFINITY_DEVICES $UCX_NET_DEVICES""#;
@@ -15,7 +15,7 @@ struct Host(tempfile::TempDir);
 
 impl Host {
     /// `None` where this process may not use CPUs 0 and 1.
-    fn new() -> Option<Self> {
+    fn with(machine: &Machine) -> Option<Self> {
         let allowed = Command::new("taskset")
             .args(["-c", "0,1", "nproc"])
             .output()
@@ -24,6 +24,10 @@ impl Host {
             skipped("needs CPUs 0 and 1");
             return None;
         }
+        Some(Self(machine.tree()))
+    }
+
+    fn new() -> Option<Self> {
         let machine = Machine::new(Cpus {
             sockets: 2,
             cores_per_numa: 1,
@@ -40,7 +44,7 @@ impl Host {
             Some(0),
             [switch([nvidia(0), infiniband("mlx5_1")])],
         );
-        Some(Self(machine.tree()))
+        Self::with(&machine)
     }
 
     fn program(&self) -> String {
@@ -147,6 +151,191 @@ fn show_judges_a_task_with_or_without_placement() {
         ],
         ["1", "numa", "mlx5_0:1", "0"]
     );
+}
+
+/// Shell that writes a slurm.conf and a plugstack.conf with these arguments, and defines `$BARE`:
+/// the program without `--config`.
+fn site(host: &Host, arguments: &str, toml: &str) -> String {
+    let at = host.0.path().display();
+    let arguments = arguments.replace("TOML", &format!("{at}/site.toml"));
+    put(host.0.path(), "slurm.conf", "PlugStackConfig=stack.conf\n");
+    put(
+        host.0.path(),
+        "stack.conf",
+        &format!("optional gpu_affinity.so {arguments}\n"),
+    );
+    put(host.0.path(), "site.toml", toml);
+    format!("export SLURM_CONF={at}/slurm.conf; BARE='{PROGRAM} --node {at}';")
+}
+
+#[test]
+fn exec_follows_the_job_the_partition_and_plugstack_conf() {
+    let Some(host) = Host::new() else { return };
+    let job = "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_affinity_gpu_affinity";
+    let toml = "[partitions]\nquiet = 'nic=off'\n[prolog.levels]\ntypo = off\n";
+    let (placed, no_nic, alone) = ("0 1 0 mlx5_0:1\n", "0 1 0 \n", "0 0-1  \n");
+    for (arguments, variables, own, expected) in [
+        ("default=off,mem=off", "", "", placed),
+        ("default=mem=off,nic=off", "", "", no_nic),
+        (
+            "default=mem=off config=TOML",
+            "SLURM_JOB_PARTITION=quiet",
+            "",
+            no_nic,
+        ),
+        (
+            "default=mem=off config=TOML",
+            "SLURM_JOB_PARTITION=quiet",
+            "--gpu-affinity=nic=on",
+            placed,
+        ),
+        ("default=mem=off", &format!("{job}=off"), "", alone),
+        (
+            "default=mem=off",
+            &format!("{job}=off,nic=off"),
+            "--gpu-affinity=auto",
+            no_nic,
+        ),
+        (
+            "default=mem=off",
+            &format!("{job}=off SLURM_GPU_AFFINITY_SPEC=near"),
+            "",
+            placed,
+        ),
+        ("disable=yes", "", "--gpu-affinity=strict", alone),
+    ] {
+        let line = format!(
+            "{} {variables} LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 $BARE exec {own} -- sh -c \"$WORKER\"",
+            site(&host, arguments, toml)
+        );
+        assert_eq!(stdout(&mut host.shell(&line)), expected, "{line}");
+    }
+}
+
+#[test]
+fn plan_and_check_read_the_toml_that_plugstack_conf_names_each_for_its_own_tables() {
+    let Some(host) = Host::new() else { return };
+    let run = |toml: &str, words: &str| {
+        host.shell(&format!(
+            "{} $BARE {words}",
+            site(&host, "config=TOML", toml)
+        ))
+    };
+    let bad_prolog = "[nic]\ndeny = ['mlx5_0']\n[prolog.levels]\niommu-peer = 'off'\n";
+    let plan = stdout(&mut run(bad_prolog, "plan"));
+    assert!(
+        plan.contains("mlx5_1:1") && !plan.contains("mlx5_0:1"),
+        "{plan}"
+    );
+    assert!(stderr(&mut run(bad_prolog, "check"), 2).contains("site.toml: line 4"));
+    let bad_nic = "[nic]\nalow = []\n";
+    stdout(&mut run(bad_nic, "check"));
+    assert!(stderr(&mut run(bad_nic, "plan"), 2).contains("site.toml: line 2"));
+}
+
+#[test]
+fn without_a_count_ranks_on_one_gpu_get_the_same_cpus_and_are_told() {
+    let one_gpu = Machine::new(Cpus {
+        sockets: 1,
+        cores_per_numa: 2,
+        threads: 1,
+        ..Cpus::default()
+    })
+    .host_bridge("0000:10", Some(0), [switch([nvidia(0)])]);
+    let Some(host) = Host::with(&one_gpu) else {
+        return;
+    };
+    let run = |count: &str| {
+        let line = format!(
+            "for r in 0 1; do {count} LOCAL_RANK=$r $GA exec --gpu-affinity strict -- sh -c \"$WORKER\"; done 2>&1"
+        );
+        stdout(&mut host.shell(&line))
+    };
+    assert_eq!(run("LOCAL_WORLD_SIZE=2"), "0 0 0 \n1 1 0 \n");
+    assert_eq!(
+        run(""),
+        "0 0-1 0 \ngpu-affinity: worker 1 shares the CPUs of worker 0, since the launcher sets LOCAL_RANK but not the number of workers\n1 0-1 0 \n"
+    );
+}
+
+#[test]
+fn with_fewer_workers_than_gpus_rank_r_is_placed_for_device_r() {
+    let four = Machine::new(Cpus {
+        sockets: 2,
+        cores_per_numa: 1,
+        threads: 1,
+        ..Cpus::default()
+    })
+    .host_bridge("0000:10", Some(1), [switch([nvidia(0)])])
+    .host_bridge("0000:20", Some(0), [switch([nvidia(1)])])
+    .host_bridge("0000:30", Some(1), [switch([nvidia(2), nvidia(3)])]);
+    let Some(host) = Host::with(&four) else {
+        return;
+    };
+    let worker = "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2";
+    let line = format!("{worker} $GA exec --gpu-affinity strict,mem=off -- sh -c \"$WORKER\"");
+    assert_eq!(stdout(&mut host.shell(&line)), "1 0 1 \n");
+    let on = |cpu| {
+        host.shell(&format!("{worker} taskset -c {cpu} $GA show"))
+            .output()
+            .unwrap()
+            .status
+            .code()
+    };
+    assert_eq!([on(0), on(1)], [Some(0), Some(1)]);
+}
+
+#[test]
+fn exec_keeps_intels_ordering_variable_as_it_finds_it() {
+    let two = Machine::new(Cpus {
+        sockets: 2,
+        cores_per_numa: 1,
+        threads: 1,
+        ..Cpus::default()
+    })
+    .host_bridge("0000:10", Some(1), [switch([intel(128, 1)])])
+    .host_bridge("0000:20", Some(0), [switch([intel(129, 1)])]);
+    let Some(host) = Host::with(&two) else { return };
+    let order = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
+    for (inherited, visible, expected) in [
+        (
+            format!("{order}=1 GPU_AFFINITY_SET={order}=1"),
+            "keep",
+            "1 0,1\n",
+        ),
+        (String::new(), "all", " 0,1\n"),
+    ] {
+        let line = format!(
+            "{inherited} ZE_AFFINITY_MASK=0,1 LOCAL_RANK=0 $GA exec --gpu-affinity mem=off,visible={visible} -- sh -c 'echo \"${order} $ZE_AFFINITY_MASK\"'"
+        );
+        assert_eq!(stdout(&mut host.shell(&line)), expected);
+    }
+}
+
+#[test]
+fn plan_takes_sruns_words_and_says_what_one_number_means() {
+    let tree = machines::dgx_a100().tree();
+    let by_position = json(tree.path(), "plan --gpus 0-3 -n8");
+    for words in [
+        "--gres=gpu:4 -n8",
+        "--gres=nic:1,gpu:a100:4 --ntasks-per-node=8",
+        "--gpus-per-node=a100:4 --exclusive -n8",
+    ] {
+        assert_eq!(
+            json(tree.path(), &format!("plan {words}")),
+            by_position,
+            "{words}"
+        );
+    }
+    let one = command(tree.path(), "plan --gpus 4").output().unwrap();
+    assert!(
+        one.status.success()
+            && String::from_utf8_lossy(&one.stderr).contains("use --gpus-per-node=4")
+    );
+    assert!(
+        stderr(&mut command(tree.path(), "plan --gres=gpu:9"), 2).contains("this machine has 8")
+    );
+    assert!(stdout(&mut command(tree.path(), "plan --gpu-affinity help")).contains("\n  near "));
 }
 
 /// Optional: it runs where PyTorch's `torchrun` is on the PATH.

@@ -1,0 +1,242 @@
+//! Whether the measurements and the runtime's device order agree with our map.
+
+use std::collections::BTreeSet;
+
+use gpu_affinity_core::node::{Gpu, GpuIndex, Node, PciAddress, Vendor};
+use serde::Serialize;
+
+use super::protocol::{Api, Sample};
+
+/// A NUMA node is faster than another only by more than this factor.
+const MARGIN: f64 = 1.05;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Agrees,
+    /// No far NUMA node is clearly faster or slower, so the copies cannot tell.
+    Tie,
+    Disagrees,
+    /// We do not know the answer ourselves, or could not measure it.
+    Unknown,
+}
+
+/// A runtime's devices, against those that we expect it to list.
+#[derive(Debug, Serialize)]
+pub struct Order {
+    pub runtime: Api,
+    pub listed: Vec<String>,
+    pub expected: Option<Vec<String>>,
+    pub verdict: Verdict,
+}
+
+impl Order {
+    pub fn judge(node: &Node, api: Api, listed: &[String], expected: Option<&[GpuIndex]>) -> Self {
+        let same = |(address, &gpu): (&String, &GpuIndex)| is_at(node.gpu(gpu), address);
+        let verdict = match expected {
+            None => Verdict::Unknown,
+            Some(gpus) if gpus.len() == listed.len() && listed.iter().zip(gpus).all(same) => {
+                Verdict::Agrees
+            }
+            Some(_) => Verdict::Disagrees,
+        };
+        let names = |gpus: &[GpuIndex]| gpus.iter().map(|&it| node.gpu(it).to_string()).collect();
+        Self {
+            runtime: api,
+            listed: listed.to_vec(),
+            expected: expected.map(names),
+            verdict,
+        }
+    }
+}
+
+/// KFD counts an AMD GPU's partitions in the address's function, which HIP may pass on.
+fn is_at(gpu: &Gpu, address: &str) -> bool {
+    let is_partition = gpu.vendor() == Vendor::Amd && gpu.partition.is_some();
+    address.parse().is_ok_and(|address: PciAddress| {
+        address == gpu.pci.address || is_partition && address.first_function() == gpu.pci.address
+    })
+}
+
+/// The GPU at a device's address. Only the expected order tells a GPU's partitions apart.
+pub fn identify<'a>(
+    node: &'a Node,
+    listed: &[String],
+    expected: Option<&[GpuIndex]>,
+    device: usize,
+) -> Option<&'a Gpu> {
+    let expected = expected.and_then(|gpus| Some(node.gpu(*gpus.get(device)?)));
+    let mut candidates = expected.into_iter().chain(&node.gpus);
+    candidates.find(|gpu| is_at(gpu, &listed[device]))
+}
+
+/// The median of the rounds in GB/s, and their lower and upper quartiles.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Rate {
+    pub median: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Rate {
+    fn of(rounds: impl Iterator<Item = f64>) -> Self {
+        let mut sorted: Vec<f64> = rounds.map(hundredths).collect();
+        sorted.sort_by(f64::total_cmp);
+        let quarter = sorted.len() / 4;
+        Self {
+            median: sorted[sorted.len() / 2],
+            low: sorted[quarter],
+            high: sorted[sorted.len() - 1 - quarter],
+        }
+    }
+
+    /// Faster by the margin, and by more than the rounds differ among themselves.
+    fn beats(self, other: Self) -> bool {
+        self.median > other.median * MARGIN && self.low > other.high
+    }
+}
+
+fn hundredths(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
+}
+
+/// One GPU from one NUMA node.
+#[derive(Debug, Serialize)]
+pub struct Bandwidth {
+    pub numa: u32,
+    pub to_gpu: Rate,
+    pub from_gpu: Rate,
+    /// The mean of the two directions, by which NUMA nodes are compared.
+    #[serde(skip)]
+    both: Rate,
+}
+
+/// The fastest local NUMA node's bandwidth, divided by the slowest other's.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Ratio {
+    pub to_gpu: f64,
+    pub from_gpu: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GpuResult {
+    pub gpu: String,
+    pub runtime: Api,
+    pub device: usize,
+    /// The NUMA nodes that we call local.
+    pub local_numa: Vec<u32>,
+    pub fastest_numa: Option<u32>,
+    pub near_to_far: Option<Ratio>,
+    pub verdict: Verdict,
+    pub bandwidth: Vec<Bandwidth>,
+}
+
+impl GpuResult {
+    pub fn judge(
+        gpu: Option<&Gpu>,
+        address: &str,
+        api: Api,
+        device: usize,
+        samples: &[Sample],
+    ) -> Self {
+        let local_numa: Vec<u32> = gpu
+            .iter()
+            .flat_map(|gpu| &gpu.pci.numa)
+            .map(|id| id.0)
+            .collect();
+        let bandwidth = by_numa(samples);
+        let (verdict, near_to_far) = compare(&bandwidth, &local_numa);
+        let is_local = |it: &&Bandwidth| local_numa.contains(&it.numa);
+        // Of equals the last is taken, so the local ones come last.
+        let local_last = bandwidth.iter().chain(bandwidth.iter().filter(is_local));
+        Self {
+            gpu: gpu.map_or(address.into(), Gpu::to_string),
+            runtime: api,
+            device,
+            fastest_numa: local_last.max_by(by_speed).map(|it| it.numa),
+            local_numa,
+            near_to_far,
+            verdict,
+            bandwidth,
+        }
+    }
+}
+
+fn by_numa(samples: &[Sample]) -> Vec<Bandwidth> {
+    let bandwidth = |numa| {
+        let rounds = || samples.iter().filter(move |it| it.numa == numa);
+        Bandwidth {
+            numa,
+            to_gpu: Rate::of(rounds().map(|it| it.to_gpu)),
+            from_gpu: Rate::of(rounds().map(|it| it.from_gpu)),
+            both: Rate::of(rounds().map(|it| (it.to_gpu + it.from_gpu) / 2.0)),
+        }
+    };
+    let measured: BTreeSet<u32> = samples.iter().map(|it| it.numa).collect();
+    measured.into_iter().map(bandwidth).collect()
+}
+
+fn by_speed(a: &&Bandwidth, b: &&Bandwidth) -> std::cmp::Ordering {
+    a.both.median.total_cmp(&b.both.median)
+}
+
+fn compare(bandwidth: &[Bandwidth], local: &[u32]) -> (Verdict, Option<Ratio>) {
+    let (near, far): (Vec<_>, Vec<_>) = bandwidth.iter().partition(|it| local.contains(&it.numa));
+    let Some(best) = near.into_iter().max_by(by_speed) else {
+        return (Verdict::Unknown, None);
+    };
+    let verdict = if far.iter().any(|far| far.both.beats(best.both)) {
+        Verdict::Disagrees
+    } else if far.iter().any(|far| best.both.beats(far.both)) {
+        Verdict::Agrees
+    } else {
+        Verdict::Tie
+    };
+    let ratio = far.into_iter().min_by(by_speed).map(|worst| Ratio {
+        to_gpu: hundredths(best.to_gpu.median / worst.to_gpu.median),
+        from_gpu: hundredths(best.from_gpu.median / worst.from_gpu.median),
+    });
+    (verdict, ratio)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Rounds = [f64; 7];
+
+    /// The verdict on NUMA nodes 0, 1, ... with these rounds.
+    fn verdict(local: &[u32], nodes: &[Rounds]) -> Verdict {
+        let sample = |numa, rate| Sample {
+            numa,
+            to_gpu: rate,
+            from_gpu: rate,
+        };
+        let samples: Vec<Sample> = (0..)
+            .zip(nodes)
+            .flat_map(|(numa, rounds)| rounds.map(|rate| sample(numa, rate)))
+            .collect();
+        compare(&by_numa(&samples), local).0
+    }
+
+    #[test]
+    fn only_a_clear_difference_decides() {
+        let (fast, nearly, slow) = ([25.0; 7], [25.9; 7], [18.0; 7]);
+        let hiccup = [25.0, 25.0, 3.0, 25.0, 25.0, 25.0, 25.0];
+        let noisy = [15.0, 17.0, 27.0, 28.0, 28.0, 29.0, 30.0];
+        let cases: [(&[u32], &[Rounds], Verdict); 9] = [
+            (&[0], &[fast, slow], Verdict::Agrees),
+            (&[0], &[fast, nearly, slow], Verdict::Agrees),
+            (&[0, 1], &[slow, fast, slow], Verdict::Agrees),
+            (&[0], &[slow, hiccup], Verdict::Disagrees),
+            (&[0], &[fast, nearly], Verdict::Tie),
+            (&[0], &[fast, noisy], Verdict::Tie),
+            (&[0], &[fast], Verdict::Tie),
+            (&[], &[fast, slow], Verdict::Unknown),
+            (&[2], &[fast, slow], Verdict::Unknown),
+        ];
+        for (local, nodes, expected) in cases {
+            assert_eq!(verdict(local, nodes), expected, "{local:?} {nodes:?}");
+        }
+    }
+}

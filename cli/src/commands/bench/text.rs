@@ -1,0 +1,109 @@
+//! The result, for a person.
+
+use gpu_affinity_core::env::list;
+use gpu_affinity_core::report::table;
+
+use super::Findings;
+use super::judge::{GpuResult, Order, Rate, Verdict};
+use super::protocol::ROUNDS;
+
+pub fn report(findings: &Findings, mib: u16) -> String {
+    let mut text = String::new();
+    if !findings.gpus.is_empty() {
+        text += &format!(
+            "GB/s of pinned {mib} MiB copies: the median of {ROUNDS} rounds, and (their middle half)\n{}\n{}\n",
+            bandwidths(&findings.gpus),
+            verdicts(&findings.gpus)
+        );
+    }
+    text.extend(findings.gpus.iter().filter_map(advice));
+    text.extend(findings.orders.iter().map(order));
+    text.extend(findings.notes.iter().map(|note| format!("note: {note}\n")));
+    text
+}
+
+fn bandwidths(gpus: &[GpuResult]) -> String {
+    let rate = |it: Rate| format!("{:.1} ({:.1}-{:.1})", it.median, it.low, it.high);
+    let mut rows = vec![
+        ["GPU", "NUMA", "TO-GPU", "FROM-GPU"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    for gpu in gpus {
+        for from in &gpu.bandwidth {
+            let mark = if gpu.local_numa.contains(&from.numa) {
+                " local"
+            } else {
+                ""
+            };
+            let numa = format!("{}{mark}", from.numa);
+            rows.push(vec![
+                gpu.gpu.clone(),
+                numa,
+                rate(from.to_gpu),
+                rate(from.from_gpu),
+            ]);
+        }
+    }
+    table(&rows)
+}
+
+fn verdicts(gpus: &[GpuResult]) -> String {
+    let headings = [
+        "GPU",
+        "DEVICE",
+        "LOCAL",
+        "FASTEST",
+        "NEAR/FAR-TO",
+        "NEAR/FAR-FROM",
+        "VERDICT",
+    ];
+    let row = |gpu: &GpuResult| {
+        let cells = [
+            Some(gpu.gpu.clone()),
+            Some(gpu.device.to_string()),
+            Some(list(&gpu.local_numa)).filter(|it| !it.is_empty()),
+            gpu.fastest_numa.map(|numa| numa.to_string()),
+            gpu.near_to_far.map(|it| format!("{:.2}", it.to_gpu)),
+            gpu.near_to_far.map(|it| format!("{:.2}", it.from_gpu)),
+            Some(format!("{:?}", gpu.verdict).to_lowercase()),
+        ];
+        cells.map(|cell| cell.unwrap_or("-".into())).to_vec()
+    };
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    rows.extend(gpus.iter().map(row));
+    table(&rows)
+}
+
+fn advice(gpu: &GpuResult) -> Option<String> {
+    let (name, fastest) = (&gpu.gpu, gpu.fastest_numa?);
+    let trouble = match gpu.verdict {
+        Verdict::Disagrees => format!("but we call NUMA node {} local", list(&gpu.local_numa)),
+        Verdict::Unknown if gpu.local_numa.is_empty() => "and the firmware names none".into(),
+        _ => return None,
+    };
+    let address = name.split('/').next()?;
+    Some(format!(
+        "{name} is fastest from NUMA node {fastest}, {trouble}.\n  \
+        If that holds on an idle node, set numa = {fastest} under [devices.\"{address}\"] in the TOML.\n"
+    ))
+}
+
+fn order(order: &Order) -> String {
+    let (runtime, listed) = (order.runtime, order.listed.join(" "));
+    match (&order.expected, order.verdict) {
+        (_, Verdict::Agrees) => format!("{runtime} lists the GPUs in the order that we expect.\n"),
+        (None, _) => {
+            format!("{runtime}'s device order cannot be foretold here. It lists: {listed}\n")
+        }
+        (Some(expected), _) => format!(
+            "{runtime} does not list the GPUs as we expect, so tasks may be placed next to the wrong GPU.\n  \
+            It lists:  {listed}\n  We expect: {}\n",
+            if expected.is_empty() {
+                "none".into()
+            } else {
+                expected.join(" ")
+            }
+        ),
+    }
+}

@@ -1,0 +1,134 @@
+//! `gpu-affinity check`: the prolog's verdict, with no side effects.
+
+use std::collections::BTreeMap;
+
+use gpu_affinity_core::health::{self, Evidence, Finding, IommuMode, PeerMemory, Report};
+use gpu_affinity_core::report::table;
+use serde_json::json;
+
+use crate::input::source::Source;
+use crate::outcome::{self, Failure};
+
+#[derive(Debug, clap::Args)]
+pub struct Check {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(&self, source: &Source) -> Result<(), Failure> {
+        let site = source.prolog_site()?;
+        let files = source.files()?;
+        let evidence = gpu_affinity_prolog::evidence(files);
+        source.tell_of_silence();
+        let mut evidence = evidence.map_err(|error| source.bad(error))?;
+        // This machine's NVML knows nothing of another's GPUs.
+        if source.node.is_none() {
+            gpu_affinity_prolog::ask_nvml_if_needed(files, &mut evidence, &site.prolog);
+        }
+        if let Some(links) = source.captured_nvlinks()? {
+            evidence.nvlinks = Some(Ok(links));
+        }
+        let report = health::judge(&evidence, &site.prolog);
+        outcome::print(&match self.json {
+            true => as_json(&report),
+            false => as_text(&evidence, &report),
+        })?;
+        report
+            .refusal()
+            .map_or(Ok(()), |_| Err(Failure::refused("")))
+    }
+}
+
+/// One line, so that a fleet's answers can be told apart and gathered.
+fn as_json(report: &Report) -> String {
+    let finding = |finding: &Finding| {
+        let devices: Vec<String> = finding.devices.iter().map(ToString::to_string).collect();
+        json!({
+            "check": finding.check.to_string(),
+            "verdict": finding.level.to_string(),
+            "devices": devices,
+            "message": finding.message,
+            "remedy": finding.remedy,
+        })
+    };
+    let findings: Vec<_> = report.findings.iter().map(finding).collect();
+    let document = json!({"format": 1, "verdict": report.verdict(), "findings": findings});
+    format!("{document}\n")
+}
+
+fn as_text(evidence: &Evidence, report: &Report) -> String {
+    let mut rows = examined(evidence);
+    rows.push(("verdict", report.verdict().into()));
+    let rows = rows
+        .into_iter()
+        .map(|(name, value)| vec![name.into(), value]);
+    let mut text = table(&rows.collect::<Vec<_>>());
+    for finding in &report.findings {
+        let Finding {
+            check,
+            level,
+            message,
+            remedy,
+            ..
+        } = finding;
+        text += &format!("\n{level}: {check}: {message}\n{remedy}\n");
+    }
+    text
+}
+
+/// What was looked at, so that a pass says what it rests on.
+fn examined(evidence: &Evidence) -> Vec<(&'static str, String)> {
+    let mut rows = vec![("platform", evidence.platform.to_string())];
+    if evidence.gpus.is_empty() {
+        rows.push(("GPUs", "none on a host driver".into()));
+        return rows;
+    }
+    rows.push(("GPUs", tally(evidence.gpus.iter().map(|gpu| &gpu.mode))));
+    rows.push((
+        "RDMA NICs",
+        tally(evidence.nics.iter().map(|nic| &nic.mode)),
+    ));
+    if evidence.platform.is_bare_x86() {
+        let ports = evidence.acs.values();
+        let redirect = ports.clone().filter(|acs| acs.redirects()).count();
+        let unknown = ports.filter(|acs| !acs.is_known()).count();
+        let all = evidence.acs.len();
+        let text = format!(
+            "switch ports between peers: {all}; redirecting: {redirect}; unknown: {unknown}"
+        );
+        rows.push(("ACS", text));
+    }
+    rows.extend(evidence.kernel_log.as_ref().map(|log| {
+        let faults =
+            |log: &health::KernelLog| log.faults.values().map(|it| it.count).sum::<usize>();
+        let text = log
+            .as_ref()
+            .map(|log| format!("IOMMU faults, of any device: {}", faults(log)));
+        ("kernel log", text.unwrap_or_else(|_| "unknown".into()))
+    }));
+    rows.extend(evidence.peer_memory.map(|way| {
+        let text = match way {
+            PeerMemory::Module => "through a peer-memory module",
+            PeerMemory::DmaBuf => "through DMA-BUF only",
+            PeerMemory::Missing => "no way found",
+        };
+        ("GPUDirect RDMA", text.into())
+    }));
+    rows
+}
+
+/// `pass-through (identity): 7; translated (DMA): 1`.
+fn tally<'a>(modes: impl Iterator<Item = &'a IommuMode>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    modes.for_each(|mode| *counts.entry(mode).or_default() += 1);
+    let parts: Vec<String> = counts
+        .iter()
+        .map(|(mode, count)| format!("{mode}: {count}"))
+        .collect();
+    match parts.is_empty() {
+        true => "none".into(),
+        false => parts.join("; "),
+    }
+}

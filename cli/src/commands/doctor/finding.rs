@@ -1,0 +1,123 @@
+//! What the doctor found, as text and as JSON.
+
+use std::fmt::Display;
+
+use clap::ValueEnum;
+use gpu_affinity_core::limits::printable;
+use serde::Serialize;
+
+/// The remedy of a finding that the offered lines cure.
+pub const USE_LINES: &str = "use the lines below";
+
+/// The name of a check, for `--ignore` and for scripts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Plugstack,
+    Required,
+    Release,
+    Watcher,
+    Pyxis,
+    Permissions,
+    Toml,
+    Prolog,
+    Syntax,
+    Confinement,
+    StrictShared,
+    Sockets,
+    GresConf,
+    GresOrder,
+    GresCores,
+    Locality,
+    Nic,
+    Unjudged,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// The plugin does not work, or jobs or nodes are at risk.
+    Fault,
+    /// It works, and could do better.
+    Advice,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: Check,
+    pub level: Level,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn fault(check: Check, message: impl Display, remedy: impl Display) -> Self {
+        Self {
+            check,
+            level: Level::Fault,
+            message: printable(&message.to_string()),
+            remedy: printable(&remedy.to_string()),
+        }
+    }
+
+    pub fn advice(check: Check, message: impl Display, remedy: impl Display) -> Self {
+        Self {
+            level: Level::Advice,
+            ..Self::fault(check, message, remedy)
+        }
+    }
+
+    /// Something that could not be checked, so that silence never passes for a verdict.
+    pub fn unjudged(message: impl Display, remedy: impl Display) -> Self {
+        Self::advice(Check::Unjudged, message, remedy)
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.level == Level::Fault
+    }
+
+    pub fn wants_lines(&self) -> bool {
+        self.remedy == USE_LINES
+    }
+}
+
+/// All that one run has to say.
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// Facts that call for nothing.
+    pub notes: Vec<String>,
+    /// The lines that cure the findings which point to them.
+    pub lines: Option<String>,
+}
+
+impl Report {
+    pub fn as_text(&self, with_notes: bool) -> String {
+        let paragraphs = self.findings.iter().map(|finding| {
+            let level = if finding.is_fault() {
+                "fault"
+            } else {
+                "advice"
+            };
+            let check = finding.check.to_possible_value().unwrap_or_default();
+            let (check, message, remedy) = (check.get_name(), &finding.message, &finding.remedy);
+            format!("{level}: {check}: {message}\n  {remedy}\n")
+        });
+        let notes = self.notes.iter().filter(|_| with_notes);
+        paragraphs
+            .chain(notes.map(|note| format!("note: {note}\n")))
+            .chain(self.lines.iter().map(|lines| format!("\n{lines}")))
+            .collect()
+    }
+
+    /// One line, so that a fleet's answers can be gathered.
+    pub fn as_json(&self) -> String {
+        let Self {
+            findings,
+            notes,
+            lines,
+        } = self;
+        let json =
+            serde_json::json!({"format": 1, "findings": findings, "notes": notes, "lines": lines});
+        format!("{json}\n")
+    }
+}

@@ -1,0 +1,292 @@
+//! Checks the files that Slurm loads or runs.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use gpu_affinity_core::config::{Arguments, Settings, Site};
+use gpu_affinity_core::slurm::distrust;
+use gpu_affinity_core::slurm::plugstack::{Entry, Plugstack};
+use gpu_affinity_core::worker::WATCHER_FILE;
+
+use super::cluster::{Cluster, head};
+use super::finding::{Check, Finding};
+use super::release::{self, Release};
+
+const STICKY: u32 = 0o1000;
+
+pub fn check(
+    cluster: &Cluster,
+    stack: &Plugstack,
+    site: &Site,
+    slurm: &Result<Release, String>,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (file, error) in &stack.unreadable {
+        let message = format!("{}: {error}", file.display());
+        let remedy = "let every user read it, since srun does";
+        findings.push(Finding::fault(Check::Permissions, message, remedy));
+    }
+    let ours: Vec<&Entry> = stack.entries.iter().filter(|it| it.is_ours()).collect();
+    match ours[..] {
+        [] => findings.push(not_loaded(cluster, stack)),
+        [entry] => findings.extend(watcher(
+            &plugin_file(cluster, entry),
+            &stack.arguments(),
+            site,
+        )),
+        [first, second, ..] => {
+            let (first, second) = (first.file.display(), second.file.display());
+            let message = format!("both {first} and {second} load the plugin");
+            findings.push(Finding::fault(Check::Plugstack, message, "keep one line"));
+        }
+    }
+    for entry in &ours {
+        let file = plugin_file(cluster, entry);
+        findings.extend(line(entry));
+        findings.extend(plugin(entry, &file, slurm));
+        findings.extend(
+            [&entry.file, &file]
+                .into_iter()
+                .filter_map(|it| permissions(it)),
+        );
+    }
+    if ours.iter().all(|entry| entry.file != stack.path) {
+        findings.extend(permissions(&stack.path));
+    }
+    findings.extend(after_pyxis(stack));
+    let programs = node_programs(cluster, slurm.as_ref().ok().copied());
+    findings.extend(programs.iter().filter_map(|program| prolog(program)));
+    findings
+}
+
+/// The shared object that a line loads, which may not exist.
+pub fn plugin_file(cluster: &Cluster, entry: &Entry) -> PathBuf {
+    let mut places = cluster
+        .plugin_directories()
+        .map(|it| it.join(&entry.plugin));
+    places
+        .find(|path| path.exists())
+        .unwrap_or(entry.plugin.clone())
+}
+
+/// One of the samples that are installed with this program.
+pub fn shared_file(name: &str) -> PathBuf {
+    let program = std::env::current_exe().unwrap_or_default();
+    let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/usr"));
+    prefix.join("share/gpu-affinity").join(name)
+}
+
+fn not_loaded(cluster: &Cluster, stack: &Plugstack) -> Finding {
+    let sample = shared_file("plugstack.conf");
+    let (sample, top) = (sample.display(), stack.path.display());
+    let drop_ins = stack.includes.iter().find(|it| it.ends_with("*.conf"));
+    let remedy = match drop_ins {
+        _ if cluster.is_configless() => format!(
+            "add the line of {sample} to the controller's plugstack.conf; \
+             a configless node is not sent the files of an included directory"
+        ),
+        Some(all) => format!(
+            "cp {sample} {}",
+            all.with_file_name("gpu-affinity.conf").display()
+        ),
+        None => format!("cat {sample} >>{top}"),
+    };
+    let message = format!("neither {top} nor a file that it includes loads gpu_affinity.so");
+    Finding::fault(Check::Plugstack, message, remedy)
+}
+
+fn line(entry: &Entry) -> Vec<Finding> {
+    let file = entry.file.display();
+    let mut findings = Vec::new();
+    if entry.required {
+        findings.push(Finding::fault(
+            Check::Required,
+            format!(
+                "{file} says `required`, so a Slurm upgrade would stop slurmd and drain the node"
+            ),
+            "say `optional`; strict refusals work just the same",
+        ));
+    }
+    match Arguments::parse(&entry.arguments) {
+        Err(why) => findings.push(Finding::fault(
+            Check::Plugstack,
+            format!("{file}: {why}"),
+            "correct it; until then the plugin does nothing",
+        )),
+        Ok(arguments) if arguments.disable => findings.push(Finding::advice(
+            Check::Plugstack,
+            format!("{file} says disable=yes, so no task is placed"),
+            "take that out to turn the plugin on again",
+        )),
+        Ok(_) => {}
+    }
+    findings
+}
+
+fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option<Finding> {
+    let path = file.display();
+    let releases = match release::of_plugin(file) {
+        Ok(releases) => releases,
+        Err(why) => {
+            let message = format!("{} names {path}: {why}", entry.file.display());
+            let remedy = "install the plugin there, or correct the path";
+            return Some(Finding::fault(Check::Plugstack, message, remedy));
+        }
+    };
+    let built: Vec<String> = releases.iter().map(Release::to_string).collect();
+    let built = format!("{path} was built for Slurm {}", built.join(", "));
+    match slurm {
+        Ok(slurm) if releases.contains(slurm) => None,
+        Ok(slurm) => Some(Finding::fault(
+            Check::Release,
+            format!("{built}, and Slurm {slurm} will not load it"),
+            format!("install a package that covers {slurm}, or build with SLURM_VERSION={slurm}"),
+        )),
+        Err(why) => Some(Finding::advice(
+            Check::Release,
+            format!("{built}; the installed release is unknown: {why}"),
+            "compare with `slurmd -V`",
+        )),
+    }
+}
+
+/// The plugin looks for the watcher beside itself, and then in one fixed place.
+fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Finding> {
+    let mut partitions = site.partitions.values().map(Some).chain([None]);
+    let is_wanted = partitions.any(|words| Settings::resolve(arguments, words, None).workers);
+    // A missing plugin is a finding of its own.
+    if arguments.disable || !is_wanted || !plugin.exists() {
+        return None;
+    }
+    let beside = plugin.with_file_name(WATCHER_FILE);
+    let places = [
+        beside.clone(),
+        Path::new("/usr/local/bin").join(WATCHER_FILE),
+    ];
+    let lost = "so the workers of torchrun and mpirun are not placed";
+    let Some(file) = places.iter().find(|place| place.is_file()) else {
+        let message =
+            format!("{WATCHER_FILE} is neither beside the plugin nor in /usr/local/bin, {lost}");
+        let remedy = format!(
+            "install it as {}, or add workers=off to default=",
+            beside.display()
+        );
+        return Some(Finding::fault(Check::Watcher, message, remedy));
+    };
+    if fs::metadata(file).is_ok_and(|it| it.mode() & 0o001 == 0) {
+        let message = format!("ordinary users cannot run {}, {lost}", file.display());
+        return Some(Finding::fault(
+            Check::Watcher,
+            message,
+            format!("chmod a+rx {}", file.display()),
+        ));
+    }
+    permissions(file)
+}
+
+/// pyxis enters the container in the same hook in which the plugin places a task.
+fn after_pyxis(stack: &Plugstack) -> Option<Finding> {
+    let position = stack.entries.iter().position(Entry::is_ours)?;
+    let is_pyxis = |entry: &&Entry| {
+        let name = entry.plugin.file_name().unwrap_or_default();
+        name.to_string_lossy().contains("pyxis")
+    };
+    let pyxis = stack.entries[..position]
+        .iter()
+        .find(is_pyxis)?
+        .file
+        .display();
+    let ours = stack.entries[position].file.display();
+    Some(Finding::fault(
+        Check::Pyxis,
+        format!(
+            "{pyxis} loads pyxis before {ours} loads the plugin, which then sees a container's devices and not the node's"
+        ),
+        "put the plugin's line first; the files of an included directory are read in the order of their names",
+    ))
+}
+
+/// The files that a pattern matches.
+pub fn matches(pattern: &Path) -> Vec<PathBuf> {
+    let paths = glob::glob(&pattern.to_string_lossy());
+    paths.into_iter().flatten().flatten().collect()
+}
+
+/// What slurmd runs: every match of a pattern, or the pattern itself if it has none. Without a
+/// release, it is all that any release would run.
+pub fn node_programs(cluster: &Cluster, release: Option<Release>) -> Vec<PathBuf> {
+    let takes_last_only = release.is_some_and(|it| it < release::SEVERAL_PROLOGS);
+    let mut programs = Vec::new();
+    for key in [
+        "Prolog",
+        "Epilog",
+        "HealthCheckProgram",
+        "TaskProlog",
+        "TaskEpilog",
+    ] {
+        let values = cluster
+            .slurm
+            .iter()
+            .rev()
+            .filter_map(|line| head(line, key));
+        for value in values.take(if takes_last_only { 1 } else { usize::MAX }) {
+            let pattern = cluster.path(value);
+            let found = matches(&pattern);
+            programs.extend(if found.is_empty() {
+                vec![pattern]
+            } else {
+                found
+            });
+        }
+    }
+    programs.sort();
+    programs.dedup();
+    programs
+}
+
+fn prolog(program: &Path) -> Option<Finding> {
+    let target = fs::read_link(program).unwrap_or(program.to_owned());
+    if !target.ends_with("gpu-affinity-prolog") {
+        return None;
+    }
+    if fs::metadata(program).is_ok_and(|file| file.is_file() && file.mode() & 0o100 != 0) {
+        return permissions(program);
+    }
+    Some(Finding::fault(
+        Check::Prolog,
+        format!(
+            "slurm.conf names {}, which cannot be run; as a prolog that drains the node",
+            program.display()
+        ),
+        "install it, or take it out of slurm.conf and run `scontrol reconfigure`",
+    ))
+}
+
+/// Root trusts these files and every user's srun reads them. A missing one is another check's.
+pub fn permissions(path: &Path) -> Option<Finding> {
+    let path = fs::canonicalize(path).ok()?;
+    let shown = path.display();
+    for (depth, part) in path.ancestors().enumerate() {
+        let metadata = fs::metadata(part).ok()?;
+        // In a sticky directory such as /tmp, others cannot replace what is not theirs.
+        let mode = if depth > 0 && metadata.mode() & STICKY != 0 {
+            0
+        } else {
+            metadata.mode()
+        };
+        if let Some(why) = distrust(metadata.uid(), mode) {
+            return Some(Finding::fault(
+                Check::Permissions,
+                format!("{}: {why}", part.display()),
+                format!(
+                    "whoever can change {shown} can steer code that runs as root or in other users' jobs"
+                ),
+            ));
+        }
+    }
+    (fs::metadata(&path).ok()?.mode() & 0o004 == 0).then(|| {
+        let message = format!("ordinary users cannot read {shown}");
+        Finding::fault(Check::Permissions, message, format!("chmod a+r {shown}"))
+    })
+}

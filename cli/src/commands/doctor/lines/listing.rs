@@ -1,0 +1,260 @@
+//! A node's GPUs written out for gres.conf, one a line, with all that the old lines said of each.
+
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::node::{Gpu, Vendor};
+
+use super::edit::Pairs;
+use crate::commands::doctor::cluster::field;
+use crate::commands::doctor::node::devices::{self, Detected, Device, is_of_type, runtime_order};
+use crate::commands::doctor::node::gres::{Declared, Detection, Listed};
+use crate::commands::doctor::node::layout::Layout;
+use crate::commands::doctor::node::{Host, Setup, nearness};
+
+/// One GPU of the list.
+#[derive(Debug, Clone)]
+struct Item<'a> {
+    gpu: &'a Gpu,
+    /// Its type in slurm.conf.
+    kind: Option<&'a str>,
+    /// What gres.conf says of it today.
+    old: Option<Listed<'a>>,
+    /// Its column in today's `Links=`.
+    old_index: Option<usize>,
+}
+
+/// The GPUs that slurm.conf promises, in the best order.
+#[derive(Debug)]
+pub struct Listing<'a> {
+    items: Vec<Item<'a>>,
+    /// Those that gres.conf lists beyond that. Slurm passes over them, and they stay at the end.
+    spare: Vec<Item<'a>>,
+}
+
+impl<'a> Listing<'a> {
+    /// The error says why nobody but the admin can tell which GPUs are meant.
+    pub fn of(setup: &Setup<'_, 'a>) -> Result<Self, String> {
+        let (host, name) = (setup.host, &setup.host.cluster.name);
+        let is_detecting = Detected::of(host, setup.gres.detection).by.is_some();
+        if !host.shows_device_files() {
+            return Err(
+                "the GPUs' device files are not known; run doctor on the node, outside a job"
+                    .into(),
+            );
+        }
+        if setup.has_mig() && is_detecting {
+            return Err(
+                "only AutoDetect can list MIG instances; compare Gres= with `slurmd -G`".into(),
+            );
+        }
+        if setup
+            .devices
+            .iter()
+            .any(|it| it.gpu.is_none() && it.file.contains("card"))
+        {
+            return Err("list each GPU's /dev/dri/renderD file, and run doctor again".into());
+        }
+        let mut left = candidates(setup);
+        let wanted: usize = setup.declared.iter().map(|it| it.count).sum();
+        if wanted > left.len() {
+            return Err(format!(
+                "if no GPU of {name} has failed, lower the count in Gres="
+            ));
+        }
+
+        let (mut items, mut open) = (Vec::new(), Vec::new());
+        let kinds = setup
+            .declared
+            .iter()
+            .flat_map(|it| std::iter::repeat_n(it.kind, it.count));
+        for kind in kinds {
+            let is_named = |item: &Item| {
+                let own = item.old.as_ref().and_then(|old| old.kind).or(item.kind);
+                kind.is_none_or(|kind| own.is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+            };
+            match left.iter().position(is_named) {
+                Some(position) => items.push(Item {
+                    kind,
+                    ..left.remove(position)
+                }),
+                None => open.extend(kind),
+            }
+        }
+        while let Some(kind) = open.pop() {
+            let fits = |item: &Item| is_of_type(item.gpu, kind);
+            let has_no_rival = open.iter().all(|&other| other == kind);
+            // By hand a type is any label, but AutoDetect has checked it against the model's name.
+            let may_be = |item: &Item| has_no_rival && !(is_detecting && fits(item) == Some(false));
+            let position = (left.iter().position(|item| fits(item) == Some(true)))
+                .or_else(|| left.iter().position(may_be))
+                .ok_or(format!(
+                    "say which GPUs are of type {kind}, or correct that type in Gres="
+                ))?;
+            items.push(Item {
+                kind: Some(kind),
+                ..left.remove(position)
+            });
+        }
+        nearness::best_order(host, &mut items, |item| (Some(item.gpu), item.kind));
+        left.retain(|item| item.old.is_some());
+        Ok(Self { items, spare: left })
+    }
+
+    /// Whether Slurm's number for each GPU would be the runtime's, with no device cgroup to help.
+    pub fn is_in_runtime_order(&self, host: &Host) -> bool {
+        let mut pairs = self.items.iter().zip(runtime_order(host.machine));
+        pairs.all(|(item, gpu)| item.gpu == gpu)
+    }
+
+    /// The items of `Gres=` in the order of the list, since that decides the order of the types.
+    pub fn declared(&self, old: &[Declared<'a>]) -> Vec<Declared<'a>> {
+        let mut declared = old.to_vec();
+        declared.sort_by_key(|it| self.items.iter().position(|item| item.kind == it.kind));
+        declared
+    }
+
+    /// What slurmd would report.
+    pub fn devices(&self, host: &Host, layout: &Layout) -> Vec<Device<'a>> {
+        let device = |item: &Item<'a>| Device {
+            file: item.gpu.to_string(),
+            gpu: Some(item.gpu),
+            declared_kind: item.kind,
+            kind: item.kind,
+            cores: cores_for(host, layout, item.gpu).map(|cores| cores.to_string()),
+            links: 0,
+            is_detected: false,
+        };
+        self.items.iter().map(device).collect()
+    }
+
+    /// The lines, less their `NodeName=`.
+    pub fn lines(&self, setup: &Setup, layout: &Layout) -> Vec<Pairs> {
+        let all = || self.items.iter().chain(&self.spare);
+        let kind_of = |item: &Item<'a>| item.kind.or(item.old.as_ref()?.kind);
+        // slurmd stops unless every GPU has a type or none has, and all have the same flags.
+        let some_kind = all().find_map(kind_of);
+        let flags = setup.gres.gpu_lines().find_map(|line| field(line, "Flags"));
+        let was_detecting = Detected::of(setup.host, setup.gres.detection).by.is_some();
+        let line = |item: &Item<'a>| {
+            let files = item.old.as_ref().map(|old| old.files.join(","));
+            let is_multiple = item.old.as_ref().is_some_and(|old| old.files.len() > 1);
+            let fields = [
+                (
+                    "AutoDetect",
+                    (setup.gres.detection != Detection::Off).then(|| "off".into()),
+                ),
+                ("Name", Some("gpu".into())),
+                ("Type", kind_of(item).or(some_kind).map(Into::into)),
+                (
+                    if is_multiple { "MultipleFiles" } else { "File" },
+                    files.or(item.gpu.device_file()),
+                ),
+                (
+                    "Cores",
+                    cores_for(setup.host, layout, item.gpu).map(|it| it.to_string()),
+                ),
+                ("Links", self.links(item)),
+                (
+                    "Flags",
+                    flags
+                        .or(was_detecting.then(|| own_variable(item.gpu)))
+                        .map(Into::into),
+                ),
+            ];
+            let mut pairs = Pairs::default();
+            for (key, value) in fields {
+                value
+                    .into_iter()
+                    .for_each(|value: String| pairs.set(key, value));
+            }
+            pairs
+        };
+        all().map(line).collect()
+    }
+
+    /// `Links=` has a column for each GPU by its index, so the columns move with the GPUs.
+    fn links(&self, item: &Item) -> Option<String> {
+        let old: Vec<&str> = item.old.as_ref()?.links?.split(',').collect();
+        let column = |other: &Item| {
+            other
+                .old_index
+                .and_then(|it| old.get(it).copied())
+                .unwrap_or("0")
+        };
+        Some(self.items.iter().map(column).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// Every GPU that could be listed: those that Slurm has today, then the others that gres.conf
+/// names, and last those that the admin left out.
+fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<Item<'a>> {
+    let (machine, listed) = (setup.host.machine, &setup.gres.listed);
+    let is_complete = setup.devices.len() >= listed.len();
+    let mut items: Vec<Item> = Vec::new();
+    for (position, old) in listed.iter().enumerate() {
+        let Some(gpu) = devices::gpu_of(machine, &old.files) else {
+            continue;
+        };
+        if setup.has_mig() || items.iter().all(|item| item.gpu != gpu) {
+            let index = setup
+                .devices
+                .iter()
+                .position(|device| device.gpu == Some(gpu));
+            items.push(Item {
+                gpu,
+                kind: None,
+                old: Some(old.clone()),
+                old_index: index
+                    .filter(|_| is_complete && !setup.has_mig())
+                    .or(Some(position)),
+            });
+        }
+    }
+    for gpu in runtime_order(machine) {
+        if items.iter().all(|item| item.gpu != gpu) {
+            let device = setup.devices.iter().find(|device| device.gpu == Some(gpu));
+            let kind = device.and_then(|device| device.declared_kind);
+            items.push(Item {
+                gpu,
+                kind,
+                old: None,
+                old_index: None,
+            });
+        }
+    }
+    items.sort_by_key(|item| {
+        setup
+            .devices
+            .iter()
+            .all(|device| device.gpu != Some(item.gpu))
+    });
+    items
+}
+
+/// One socket, which is all that Slurm ties a GPU to. GPUs whose NUMA node has several are spread
+/// over them in PCI order, as the plugin's slices are.
+fn cores_for(host: &Host, layout: &Layout, gpu: &Gpu) -> Option<CpuSet> {
+    let sockets = layout.declared.sockets_of(&host.near(layout, gpu));
+    if sockets.len() == layout.declared.sockets as usize {
+        return Some(layout.all());
+    }
+    let peers = host
+        .machine
+        .gpus
+        .iter()
+        .filter(|it| it.pci.numa == gpu.pci.numa);
+    let position = peers.clone().position(|it| it == gpu)?;
+    Some(
+        layout
+            .declared
+            .socket(*sockets.get(position * sockets.len() / peers.count())?),
+    )
+}
+
+/// `AutoDetect` sets one vendor's variable. Lines without this flag would set every vendor's.
+fn own_variable(gpu: &Gpu) -> &'static str {
+    match gpu.vendor() {
+        Vendor::Nvidia => "nvidia_gpu_env",
+        Vendor::Amd => "amd_gpu_env",
+        Vendor::Intel => "intel_gpu_env",
+    }
+}

@@ -1,0 +1,287 @@
+//! The lines that get a node accepted by Slurm, and its jobs near their GPUs.
+//!
+//! Slurm matches cores to GPUs by socket only, so on a shared node each NUMA node is declared a
+//! socket. A change is offered only where the checks of `node` object to what is there.
+
+mod edit;
+mod effects;
+mod gres_conf;
+mod listing;
+mod slurm_conf;
+
+use gpu_affinity_core::limits::printable;
+
+use super::finding::Finding;
+use super::node::devices::{Detected, runtime_order};
+use super::node::gres::{self, Declared, Gres};
+use super::node::layout::{Geometry, Layout, SocketKind};
+use super::node::{Host, Setup, acceptance, nearness};
+use super::{hostlist, install, release};
+use edit::Edit;
+use effects::Capacity;
+use gres_conf::Scope;
+use listing::Listing;
+
+/// How far the lines go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// What the checks ask for.
+    Sound,
+    /// Also keep cores for each GPU, this many or a number that suits the node, and make small jobs
+    /// wait for near ones.
+    Shared(Option<u32>),
+}
+
+/// What becomes of the GPUs' lines in gres.conf.
+enum GresChange<'a> {
+    Keep,
+    DropCores,
+    List(Listing<'a>),
+}
+
+/// The lines, or why there can be none.
+pub fn suggest(host: &Host, goal: Goal) -> Result<String, String> {
+    let cluster = host.cluster;
+    if goal != Goal::Sound && !host.is_shared() {
+        let name = &cluster.name;
+        return Err(format!(
+            "every job gets the whole of {name}, so the plugin needs no help there"
+        ));
+    }
+    let (now, gres) = (host.layout()?, Gres::of(host));
+    let mut declared = gres::declared(&host.record);
+    if declared.is_empty() {
+        let count = runtime_order(host.machine).len();
+        declared.push(Declared { kind: None, count });
+    }
+    let today = Setup::new(host, &now, &declared, &gres);
+    let listing = Listing::of(&today);
+    let is_confined = today.is_confined;
+    let is_misnumbered = |it: &Listing| !today.has_mig() && !it.is_in_runtime_order(host);
+    let must_confine = !is_confined && listing.as_ref().is_ok_and(is_misnumbered);
+    let needs_cores = goal != Goal::Sound || host.restricted_cores() > 0;
+    let (layout, change) = choose(&today, listing, is_confined || must_confine, needs_cores)?;
+
+    let scope = Scope::of(host);
+    let bare = gres.without_cores();
+    let mut then = Setup::new(host, &layout, &declared, &gres);
+    let mut reordered = declared.clone();
+    let gres_edits = match &change {
+        GresChange::Keep => Vec::new(),
+        GresChange::DropCores => {
+            then = Setup::new(host, &layout, &declared, &bare);
+            scope.drop_cores(&gres)
+        }
+        GresChange::List(listing) => {
+            then.devices = listing.devices(host, &layout);
+            reordered = listing.declared(&declared);
+            scope.replace(gres::is_about_gpus, listing.lines(&today, &layout))
+        }
+    };
+    let restricted_cores = cores_to_restrict(&then, goal)?;
+    let mut edits = slurm_conf::edits(host, [&now, &layout], &reordered, restricted_cores);
+    if goal != Goal::Sound && !cluster.lists("JobSubmitPlugins", "lua") {
+        edits.push(Edit::add_to_list(cluster, "JobSubmitPlugins", "lua"));
+    }
+    edits.extend(gres_edits);
+    edits.extend(scope.fit_other_resources(&gres, &layout));
+    if must_confine {
+        edits.extend(slurm_conf::confine_devices(host));
+    }
+
+    let capacity = Capacity::of(&then, restricted_cores);
+    let mut comments = limits(&today, &layout, &change);
+    match edits.is_empty() {
+        true => comments.push(format!(
+            "Slurm's files need no change for {}.",
+            cluster.name
+        )),
+        false => comments.extend(reach(host, &scope)),
+    }
+    comments.extend(effects::warnings(
+        &now,
+        &then,
+        capacity,
+        goal != Goal::Sound,
+    ));
+    let mut text: Vec<String> = comments.iter().map(|line| format!("# {line}")).collect();
+    text.extend(edit::as_lines(cluster, edits));
+    text.extend(closing(host, goal, capacity));
+    Ok(text.iter().map(|line| printable(line) + "\n").collect())
+}
+
+/// The smallest change that the checks pass. `AutoDetect` is kept wherever some layout lets it work,
+/// since it alone knows the links between GPUs.
+fn choose<'a>(
+    today: &Setup<'_, 'a>,
+    listing: Result<Listing<'a>, String>,
+    is_confined: bool,
+    needs_cores: bool,
+) -> Result<(Layout, GresChange<'a>), String> {
+    let (host, now) = (today.host, today.layout);
+    let passes = |layout: &Layout, gres: &Gres<'a>| {
+        // Other resources' lines are mended apart from these.
+        let gres = &gres.only_gpus();
+        let setup = Setup {
+            is_confined,
+            ..Setup::new(host, layout, today.declared, gres)
+        };
+        !setup.findings(layout).iter().any(Finding::wants_lines)
+            && (!needs_cores || setup.devices.iter().any(|device| device.cores.is_some()))
+    };
+    let best = nearness::best_layout(host, now);
+    let is_detecting = Detected::of(host, today.gres.detection).by.is_some();
+    let mut layouts = vec![best.clone()];
+    if is_detecting {
+        let numa = nearness::true_layout(host, now, SocketKind::Numa);
+        layouts.extend(
+            nearness::obstacle_to_numa_sockets(host)
+                .is_none()
+                .then_some(numa),
+        );
+        // Detection goes wrong where slurm.conf hides the second threads. `CPUs=` can do that instead.
+        let with_threads = |layout: &Layout| {
+            let threads = layout.hardware.threads;
+            Layout::new(
+                host,
+                Geometry {
+                    threads,
+                    ..layout.declared
+                },
+                layout.kind,
+            )
+        };
+        layouts = layouts
+            .iter()
+            .flat_map(|it| [it.clone(), with_threads(it)])
+            .collect();
+    }
+    for layout in layouts {
+        if passes(&layout, today.gres) {
+            return Ok((layout, GresChange::Keep));
+        }
+        if is_detecting && passes(&layout, &today.gres.without_cores()) {
+            return Ok((layout, GresChange::DropCores));
+        }
+    }
+    Ok((best, GresChange::List(listing?)))
+}
+
+/// The value of `RestrictedCoresPerGPU=`. Unless the admin names one, GPUs keep up to half the node,
+/// on a release that counts them rightly.
+fn cores_to_restrict(then: &Setup, goal: Goal) -> Result<u32, String> {
+    let (host, since) = (then.host, release::RESTRICTED_CORES);
+    let half = then.layout.declared.cores() / 2 / then.devices.len().max(1) as u32;
+    let wanted = match (goal, host.restricted_cores()) {
+        (Goal::Shared(Some(1..)), _) if host.release < since => {
+            return Err(format!("Slurm can keep cores for GPUs only from {since}"));
+        }
+        (_, today) if host.release < since => return Ok(today),
+        (Goal::Shared(Some(count)), _) => count,
+        (Goal::Shared(None), 0) if host.release >= release::COUNTS_KEPT_CORES => half,
+        (_, today) => today,
+    };
+    let fits = |count: &u32| acceptance::of_restriction(then, *count).is_none();
+    let most = (0..=wanted.min(then.layout.declared.cores()))
+        .rfind(fits)
+        .unwrap_or(0);
+    match goal {
+        Goal::Shared(Some(_)) if most < wanted => Err(format!(
+            "at most {most} cores can be kept for each GPU here"
+        )),
+        _ => Ok(most),
+    }
+}
+
+/// What the lines cannot do, or give up.
+fn limits(today: &Setup, layout: &Layout, change: &GresChange) -> Vec<String> {
+    let (host, mut text) = (today.host, Vec::new());
+    if host.is_shared() && !nearness::is_fine_enough(host, layout) {
+        let why = nearness::obstacle_to_numa_sockets(host);
+        text.extend(why.map(|why| {
+            format!("No Slurm setting can keep a job on its GPU's NUMA node here: {why}.")
+        }));
+    }
+    let way = Detected::of(host, today.gres.detection).by;
+    if matches!(change, GresChange::List(_)) && way.is_some_and(|way| way != "nvidia") {
+        text.push(
+            "Without AutoDetect, Slurm knows the links between GPUs only from Links=.".into(),
+        );
+    }
+    text
+}
+
+/// Which nodes the lines are for, and how to apply them.
+fn reach(host: &Host, scope: &Scope) -> Vec<String> {
+    let (name, nodes) = (&host.cluster.name, host.record.name);
+    let mut text = vec![format!(
+        "Apply these lines while no job runs on {nodes}, and restart slurmctld and slurmd."
+    )];
+    if host.cluster.is_configless() {
+        text.push(
+            "This node is configless: edit the controller's files, and not its copies.".into(),
+        );
+    }
+    if scope.alike.len() + scope.unlike.len() > 1 {
+        text.push(format!(
+            "They assume that every one of {nodes} is built like {name}."
+        ));
+    }
+    if !scope.unlike.is_empty() {
+        let others = hostlist::compress(&scope.unlike);
+        text.push(format!(
+            "gres.conf has other lines for {others}, which stay. Run doctor there too."
+        ));
+    }
+    text
+}
+
+/// The next step on a shared node.
+fn closing(host: &Host, goal: Goal, node: Capacity) -> Vec<String> {
+    let Capacity {
+        gpus,
+        cpus,
+        near_cpus,
+        kept_cpus,
+    } = node;
+    if goal == Goal::Sound {
+        let has_far_cores = (host.machine.gpus.iter()).any(|gpu| {
+            !gpu.pci.numa.is_empty() && host.machine.cpus_of(&gpu.pci.numa) != host.machine.cpus()
+        });
+        let hint = "# Slurm prefers near cores, but takes far ones when those are busy. \
+            `gpu-affinity doctor --shared` goes further.";
+        let applies = host.is_shared() && has_far_cores && host.restricted_cores() == 0;
+        return Vec::from_iter(applies.then(|| hint.into()));
+    }
+    let example = install::shared_file("examples/job_submit.lua");
+    let verb = match host.cluster.lists("JobSubmitPlugins", "lua") {
+        true => "Merge it into your own",
+        false => "Copy it beside slurm.conf before slurmctld restarts",
+    };
+    let mut text = vec![
+        format!(
+            "# {} makes small jobs wait for near cores.",
+            example.display()
+        ),
+        format!("# {verb}."),
+        "# job_submit.lua, in the table NODES:".into(),
+    ];
+    let memory = host
+        .record
+        .get("RealMemory")
+        .and_then(|it| it.parse::<u64>().ok())
+        .unwrap_or(1);
+    let entry = |partition: &str| {
+        format!(
+            "[{partition:?}] = {{ gpus = {gpus}, cpus = {cpus}, near_cpus = {near_cpus}, \
+             kept_cpus = {kept_cpus}, memory = {memory} }},"
+        )
+    };
+    text.extend(
+        host.cluster
+            .sharing_partitions(host.release)
+            .into_iter()
+            .map(entry),
+    );
+    text
+}

@@ -1,0 +1,252 @@
+//! Whether slurmd starts, and slurmctld takes the node into service. It follows slurmctld's
+//! `validate_node_specs` and `_node_config_validate`.
+
+use std::path::Path;
+
+use gpu_affinity_core::cpuset::CpuSet;
+
+use super::devices::{self, Detected, Device};
+use super::gres::cores_field;
+use super::layout::Layout;
+use super::{Host, Setup};
+use crate::commands::doctor::finding::{Check, Finding, USE_LINES};
+use crate::commands::doctor::release;
+
+const INVALID: &str = "which invalidates the node";
+const FATAL: &str = "which stops slurmd";
+
+/// What comes of a GPU that slurmctld objects to.
+fn consequence(host: &Host) -> &'static str {
+    match host.restricted_cores() > 0 && host.release < release::RESTRICTION_HIDES_NOTHING {
+        true => "which slurmctld logs as an error, and then gives out GPUs wrongly",
+        false => INVALID,
+    }
+}
+
+/// The counts of the `NodeName=` line.
+pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Finding> {
+    let (name, declared, hardware) = (&host.cluster.name, layout.declared, layout.hardware);
+    if declared.cpus > hardware.cpus && !host.overrides_hardware() {
+        let (declared, real) = (declared.cpus, hardware.cpus);
+        let message =
+            format!("slurm.conf gives {name} {declared} CPUs and it has {real}, {INVALID}");
+        return Some(Finding::fault(Check::Sockets, message, USE_LINES));
+    }
+    let message = if !layout.kind.is_even(host.machine) {
+        let message = format!(
+            "the sockets of {name} have unequal numbers of cores, so Slurm's core numbers are uncertain"
+        );
+        return Some(Finding::unjudged(
+            message,
+            "see whether CPUs are offline, with `lscpu`",
+        ));
+    } else if layout.has_real_cores()
+        && (declared.sockets == hardware.sockets || host.overrides_hardware())
+    {
+        return None;
+    } else if layout.counts_threads_as_sockets() {
+        format!("slurm.conf gives {name} only CPUs=, so Slurm takes each thread for a socket")
+    } else {
+        format!("slurm.conf gives {name} {declared}, but slurmd finds {hardware}")
+    };
+    Some(Finding::advice(Check::Sockets, message, USE_LINES))
+}
+
+/// The first thing wrong with which GPUs are listed, and how many.
+pub fn of_list(setup: &Setup) -> Option<Finding> {
+    let host = setup.host;
+    if let Some((line, why)) = setup.gres.fatal_line(host.release) {
+        let message = format!("{}: {why}, {FATAL}", host.cluster.place(line));
+        return Some(Finding::fault(Check::GresConf, message, USE_LINES));
+    }
+    strange_file(setup)
+        .or_else(|| too_few(setup))
+        .or_else(|| mismatch(setup))
+}
+
+fn strange_file(setup: &Setup) -> Option<Finding> {
+    let (host, listed) = (setup.host, &setup.gres.listed);
+    let mut files = listed.iter().flat_map(|it| &it.files);
+    let missing = files.find(|file| host.is_live && !Path::new(file).exists());
+    let is_strange = |files: &&Vec<String>| {
+        // Which GPU a card's own file belongs to is not known here.
+        host.shows_device_files()
+            && files.iter().any(|file| !file.contains("card"))
+            && devices::gpu_of(host.machine, files).is_none()
+    };
+    let stranger = listed.iter().map(|it| &it.files).find(is_strange);
+    let twice = setup.devices.iter().enumerate().find(|&(index, device)| {
+        !setup.has_mig()
+            && setup.devices[..index]
+                .iter()
+                .any(|it| it.file == device.file)
+    });
+    let message = match (missing, stranger, twice) {
+        (Some(file), ..) => format!("gres.conf lists {file} and there is no such file, {FATAL}"),
+        (_, Some(files), _) => {
+            format!(
+                "gres.conf lists {}, which is not a GPU of {}",
+                files[0], host.cluster.name
+            )
+        }
+        (.., Some((_, device))) => format!("gres.conf lists {} twice, {FATAL}", device.file),
+        _ => return None,
+    };
+    Some(Finding::fault(Check::GresOrder, message, USE_LINES))
+}
+
+fn too_few(setup: &Setup) -> Option<Finding> {
+    let (host, name) = (setup.host, &setup.host.cluster.name);
+    let wanted: usize = setup.declared.iter().map(|it| it.count).sum();
+    let (found, real) = (
+        setup.devices.len(),
+        devices::runtime_order(host.machine).len(),
+    );
+    let detected = Detected::of(host, setup.gres.detection);
+    if found >= wanted {
+        return None;
+    }
+    let counts = format!("slurm.conf gives {name} {wanted} GPUs and slurmd finds {found}");
+    let may_be_cut = match detected.by {
+        Some("nvml") => setup.has_mig() || (wanted > real && setup.declared[0].kind.is_none()),
+        Some("oneapi") => wanted > real,
+        _ => false,
+    };
+    if may_be_cut {
+        let message = format!(
+            "slurm.conf gives {name} {wanted} GPUs and it has {real} cards; MIG instances and tiles were not counted"
+        );
+        return Some(Finding::unjudged(message, "compare with `slurmd -G`"));
+    }
+    let has_no_file = setup.gres.listed.iter().all(|it| it.files.is_empty());
+    let lacking = setup.declared.iter().find(|declared| {
+        let of_kind = setup
+            .devices
+            .iter()
+            .filter(|it| it.declared_kind == declared.kind);
+        of_kind.count() < declared.count
+    });
+    let kind = lacking.and_then(|it| it.kind);
+    let stated_cores = setup.gres.listed.iter().any(|it| it.cores.is_some());
+    let (check, cause) = match (detected.failure, detected.by, kind) {
+        _ if wanted > real && !setup.has_mig() => {
+            (Check::GresConf, format!("the machine has {real} GPUs"))
+        }
+        (Some(failure), ..) => (Check::GresConf, failure),
+        (_, Some(way), _) if way != "nvidia" && stated_cores => (
+            Check::GresCores,
+            "AutoDetect drops a GPU whose Cores= are not those that it finds".into(),
+        ),
+        (_, Some(_), Some(kind)) => (
+            Check::GresConf,
+            format!("too few GPUs have {kind} in their name"),
+        ),
+        (_, None, _) if has_no_file => (Check::GresOrder, "gres.conf lists no device file".into()),
+        (.., Some(kind)) => (
+            Check::GresConf,
+            format!("gres.conf lists too few with Type={kind}"),
+        ),
+        _ => (Check::GresConf, "gres.conf lists too few".into()),
+    };
+    let message = format!("{counts}, {}: {cause}", consequence(host));
+    Some(Finding::fault(check, message, USE_LINES))
+}
+
+/// slurmctld looks at types and links only where some GPU has cores.
+fn mismatch(setup: &Setup) -> Option<Finding> {
+    let (host, devices) = (setup.host, &setup.devices);
+    devices.iter().find(|device| device.cores.is_some())?;
+    let message = devices.iter().find_map(|device| {
+        let Device { file, links, .. } = device;
+        if *links > devices.len() && !setup.has_mig() {
+            let (source, count) = (
+                if device.is_detected {
+                    "AutoDetect"
+                } else {
+                    "Links="
+                },
+                devices.len(),
+            );
+            return Some(format!(
+                "{source} links {file} with {links} GPUs and slurm.conf has {count}"
+            ));
+        }
+        let (declared, kind) = device.declared_kind.zip(device.kind)?;
+        (declared != kind && host.release >= release::EXACT_TYPES)
+            .then(|| format!("{file} has Type={kind} and slurm.conf spells it {declared}"))
+    })?;
+    let message = format!("{message}, {}", consequence(host));
+    Some(Finding::fault(Check::GresConf, message, USE_LINES))
+}
+
+/// An `AutoDetect=` that does nothing, on a node whose GPUs are listed anyway.
+pub fn idle_detection(setup: &Setup) -> Option<Finding> {
+    let failure = Detected::of(setup.host, setup.gres.detection).failure?;
+    let message = format!("{failure}, so only the listed files count");
+    Some(Finding::advice(Check::GresConf, message, USE_LINES))
+}
+
+/// Why slurmctld refuses a value of `Cores=`, if it does.
+pub fn refusal_of_cores(host: &Host, layout: &Layout, value: &str) -> Option<String> {
+    let (geometry, all) = (layout.registered, layout.all());
+    let size = geometry.per_socket;
+    match value.parse::<CpuSet>() {
+        _ if host.release < release::WHOLE_SOCKETS => None,
+        Ok(cores) if cores == all => None,
+        Ok(cores) if !cores.is_subset(&all) => Some(format!("beyond Slurm's cores {all}")),
+        Ok(cores) if geometry.widen(&cores) != cores => Some(format!(
+            "part of a socket (slurmd counts {size} cores in each)"
+        )),
+        Ok(cores) if cores.len() > size as usize && host.release >= release::ONE_SOCKET => Some(
+            format!("more than one socket (slurmd counts {size} cores in each)"),
+        ),
+        Ok(_) => None,
+        Err(_) => Some("not a list of cores".into()),
+    }
+}
+
+/// The first `Cores=` that slurmctld refuses, stated or detected.
+pub fn of_cores(setup: &Setup) -> Option<Finding> {
+    let (host, layout) = (setup.host, setup.layout);
+    let of_gpus = setup.devices.iter().filter_map(|device| {
+        let (file, cores) = (&device.file, device.cores.as_deref()?);
+        Some(match device.is_detected {
+            true => (format!("AutoDetect gives {file}"), cores),
+            false => (format!("{file} has"), cores),
+        })
+    });
+    let others = setup.gres.other_lines(&host.record).into_iter();
+    let others =
+        others.filter_map(|it| Some((format!("{} has", host.cluster.place(it)), cores_field(it)?)));
+    of_gpus.chain(others).find_map(|(who, cores)| {
+        let why = refusal_of_cores(host, layout, cores)?;
+        let message = format!("{who} Cores={cores}, {why}, {}", consequence(host));
+        Some(Finding::fault(Check::GresCores, message, USE_LINES))
+    })
+}
+
+/// `RestrictedCoresPerGPU=` needs that many cores of its own for each GPU.
+pub fn of_restriction(setup: &Setup, count: u32) -> Option<Finding> {
+    if count == 0 || setup.host.release < release::RESTRICTED_CORES {
+        return None;
+    }
+    let fault = |why: String| {
+        let message = format!("RestrictedCoresPerGPU={count}, but {why}, {INVALID}");
+        Some(Finding::fault(Check::GresCores, message, USE_LINES))
+    };
+    if setup.devices.iter().all(|device| device.cores.is_none()) {
+        return fault("no GPU has Cores=".into());
+    }
+    let mut taken = setup.layout.specialised(setup.host);
+    for device in &setup.devices {
+        let Some(Ok(cores)) = device.cores.as_deref().map(str::parse::<CpuSet>) else {
+            continue;
+        };
+        let own: CpuSet = (&cores - &taken).iter().take(count as usize).collect();
+        if own.len() < count as usize {
+            return fault(format!("only {} are left for {}", own.len(), device.file));
+        }
+        taken |= &own;
+    }
+    None
+}

@@ -1,0 +1,266 @@
+//! Sockets and cores as Slurm counts them. It follows `_parse_nodename` and slurmd's `_read_config`.
+
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::limits;
+use gpu_affinity_core::node::{Core, Node};
+
+use super::Host;
+use crate::commands::doctor::cluster::Record;
+use crate::commands::doctor::release;
+
+/// What slurmd takes for a socket, which is the finest grain at which Slurm ties cores to GPUs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SocketKind {
+    Package,
+    Numa,
+    L3,
+}
+
+impl SocketKind {
+    /// From a list of slurmd's parameters. Slurm lets the cache win where both are named.
+    pub fn named_in(parameters: &str) -> Self {
+        let parameters = parameters.to_lowercase();
+        let mut kinds = [Self::L3, Self::Numa].into_iter();
+        let named = kinds.find(|kind| kind.parameter().is_some_and(|it| parameters.contains(it)));
+        named.unwrap_or(Self::Package)
+    }
+
+    pub fn parameter(self) -> Option<&'static str> {
+        match self {
+            Self::Package => None,
+            Self::Numa => Some("numa_node_as_socket"),
+            Self::L3 => Some("l3cache_as_socket"),
+        }
+    }
+
+    /// Whether all have equally many cores, as Slurm takes for granted.
+    pub fn is_even(self, machine: &Node) -> bool {
+        self.sizes(machine)
+            .windows(2)
+            .all(|pair| pair[0] == pair[1])
+    }
+
+    /// How many cores each socket of this kind has.
+    fn sizes(self, machine: &Node) -> Vec<u32> {
+        let together = |a: &&Core, b: &&Core| match self {
+            Self::Package => a.socket == b.socket,
+            Self::Numa => a.numa == b.numa,
+            Self::L3 => a.l3 == b.l3,
+        };
+        let cores = in_slurms_order(machine);
+        cores.chunk_by(together).map(|it| it.len() as u32).collect()
+    }
+}
+
+/// hwloc's logical order, and not the kernel's: it walks its tree depth first, and orders siblings
+/// by their first CPU.
+fn in_slurms_order(machine: &Node) -> Vec<&Core> {
+    let first = |same: &dyn Fn(&Core) -> bool| machine.cores.iter().position(same);
+    let mut cores: Vec<&Core> = machine.cores.iter().collect();
+    cores.sort_by_cached_key(|core| {
+        let numa = first(&|other| other.numa == core.numa);
+        let l3 = first(&|other| other.l3 == core.l3);
+        // Whichever of the two holds the other begins no later.
+        (core.socket, numa.min(l3), numa.max(l3))
+    });
+    cores
+}
+
+/// The counts of a `NodeName=` line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Geometry {
+    pub cpus: u32,
+    pub sockets: u32,
+    pub per_socket: u32,
+    pub threads: u32,
+}
+
+impl Geometry {
+    /// With the counts that the line leaves out filled in. `None` if they are beyond any machine.
+    pub fn declared(record: &Record) -> Option<Self> {
+        let number = |key| record.number(key).map(|count| count.max(1));
+        let boards = number("Boards").unwrap_or(1);
+        let per_socket = number("CoresPerSocket").unwrap_or(1);
+        let threads = number("ThreadsPerCore").unwrap_or(1);
+        let cpus = number("CPUs").or(number("Procs"));
+        let inferred = cpus.filter(|cpus| cpus % (per_socket * threads) == 0);
+        let sockets = (number("SocketsPerBoard").map(|each| each * boards))
+            .or(number("Sockets"))
+            .or(inferred.map(|cpus| cpus / (per_socket * threads)))
+            .unwrap_or(boards);
+        let all = sockets.checked_mul(per_socket * threads)?;
+        let cpus = cpus.filter(|&cpus| cpus == sockets || cpus == all / threads);
+        (all <= limits::CPUS).then_some(Self {
+            cpus: cpus.unwrap_or(all),
+            sockets,
+            per_socket,
+            threads,
+        })
+    }
+
+    /// What `slurmd -C` prints.
+    pub fn of_hardware(machine: &Node, kind: SocketKind) -> Self {
+        let (cpus, cores) = (machine.cpus().len() as u32, machine.cores.len() as u32);
+        let sockets = kind.sizes(machine).len() as u32;
+        Self {
+            cpus,
+            sockets,
+            per_socket: cores / sockets,
+            threads: cpus / cores,
+        }
+    }
+
+    pub fn cores(self) -> u32 {
+        self.sockets * self.per_socket
+    }
+
+    pub fn socket(self, number: u32) -> CpuSet {
+        (number * self.per_socket..(number + 1) * self.per_socket).collect()
+    }
+
+    /// The sockets that hold any of these cores.
+    pub fn sockets_of(self, cores: &CpuSet) -> Vec<u32> {
+        let mut sockets: Vec<u32> = cores.iter().map(|core| core / self.per_socket).collect();
+        sockets.dedup();
+        sockets
+    }
+
+    /// Every core of the sockets that hold any of these.
+    pub fn widen(self, cores: &CpuSet) -> CpuSet {
+        let sockets = self.sockets_of(cores).into_iter();
+        let cores = sockets.flat_map(|it| it * self.per_socket..(it + 1) * self.per_socket);
+        cores.collect()
+    }
+}
+
+impl std::fmt::Display for Geometry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self {
+            sockets,
+            per_socket,
+            threads,
+            ..
+        } = self;
+        write!(
+            f,
+            "Sockets={sockets} CoresPerSocket={per_socket} ThreadsPerCore={threads}"
+        )
+    }
+}
+
+/// A node's cores in Slurm's eyes, under one set of settings.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub kind: SocketKind,
+    /// What slurm.conf says, and so what slurmctld schedules by.
+    pub declared: Geometry,
+    pub hardware: Geometry,
+    /// What slurmd reports, and so what slurmctld checks `Cores=` against.
+    pub registered: Geometry,
+    /// The kernel's number for each of Slurm's CPUs.
+    cpus: Vec<u32>,
+    /// How far apart in `cpus` two of Slurm's cores begin.
+    stride: u32,
+}
+
+impl Layout {
+    pub fn new(host: &Host, declared: Geometry, kind: SocketKind) -> Self {
+        let hardware = Geometry::of_hardware(host.machine, kind);
+        let is_cut_otherwise =
+            declared.cores() == hardware.cores() && declared.sockets != hardware.sockets;
+        let hardware_overrules =
+            host.release < release::NODE_PARAMETERS && host.cluster.allocates_cores(host.release);
+        let mut layout = Self {
+            kind,
+            declared,
+            hardware,
+            registered: declared,
+            cpus: (in_slurms_order(host.machine).into_iter())
+                .flat_map(|core| core.threads.iter().copied())
+                .collect(),
+            stride: hardware.threads,
+        };
+        if layout.counts_threads_as_sockets() && host.release >= release::REAL_THREADS {
+            layout.stride = 1;
+        } else if !host.overrides_hardware() && declared.cpus > hardware.cpus {
+            layout.registered = hardware;
+        } else if !host.overrides_hardware() && is_cut_otherwise && hardware_overrules {
+            layout.registered.sockets = hardware.sockets;
+            layout.registered.per_socket = hardware.per_socket;
+        }
+        if host.release < release::REAL_THREADS {
+            layout.stride = layout.registered.threads;
+        }
+        layout
+    }
+
+    /// What comes of a line that gives only `CPUs=`.
+    pub fn counts_threads_as_sockets(&self) -> bool {
+        let Geometry {
+            sockets,
+            per_socket,
+            threads,
+            ..
+        } = self.declared;
+        (sockets, per_socket, threads) == (self.hardware.cpus, 1, 1)
+    }
+
+    /// Whether each of Slurm's cores is one real core, and each real core is one of Slurm's.
+    pub fn has_real_cores(&self) -> bool {
+        self.declared.cores() == self.hardware.cores()
+            && self.declared.threads <= self.hardware.threads
+            && self.stride == self.hardware.threads
+    }
+
+    pub fn all(&self) -> CpuSet {
+        (0..self.registered.cores()).collect()
+    }
+
+    /// Slurm's numbers for the threads of one of its cores.
+    fn threads_of(&self, core: u32) -> impl Iterator<Item = u32> {
+        let first = core * self.stride;
+        (first..first + self.registered.threads).map(|cpu| cpu % self.cpus.len() as u32)
+    }
+
+    /// Slurm's cores that have any of the kernel's CPUs.
+    pub fn cores_of(&self, cpus: &CpuSet) -> CpuSet {
+        let has =
+            |core: &u32| (self.threads_of(*core)).any(|it| cpus.contains(self.cpus[it as usize]));
+        (0..self.registered.cores()).filter(has).collect()
+    }
+
+    /// The same as `AutoDetect` works it out. Where slurm.conf declares too few threads, it
+    /// overlooks the kernel's CPUs whose numbers are not also Slurm's.
+    pub fn detected_cores_of(&self, cpus: &CpuSet) -> CpuSet {
+        let cores = 0..self.registered.cores();
+        let seen: CpuSet = cores.flat_map(|core| self.threads_of(core)).collect();
+        self.cores_of(&(cpus & &seen))
+    }
+
+    /// The cores that `CoreSpecCount=` or `CpuSpecList=` keeps from all jobs.
+    pub fn specialised(&self, host: &Host) -> CpuSet {
+        let Geometry {
+            cpus,
+            sockets,
+            per_socket,
+            ..
+        } = self.declared;
+        if let Some(list) = host.record.get("CpuSpecList") {
+            let each = (cpus / self.declared.cores()).max(1);
+            let listed = list.parse::<CpuSet>().unwrap_or_default();
+            return listed.iter().map(|cpu| cpu / each).collect();
+        }
+        // Slurm takes the last core of each socket, then the one before, and so on.
+        let mut order: Vec<u32> = (0..per_socket)
+            .flat_map(|core| (0..sockets).map(move |socket| socket * per_socket + core))
+            .collect();
+        if !host
+            .cluster
+            .lists("SchedulerParameters", "spec_cores_first")
+        {
+            order.reverse();
+        }
+        let count = host.record.number("CoreSpecCount").unwrap_or(0);
+        order.into_iter().take(count as usize).collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! Compares a node's lines in slurm.conf and gres.conf with the machine.
+//!
+//! `layout`, `gres` and `devices` work out what Slurm makes of the lines. `acceptance` then says
+//! whether Slurm takes the node into service, and `nearness` whether its jobs get the right GPUs
+//! and cores.
+
+pub mod acceptance;
+pub mod devices;
+pub mod gres;
+pub mod layout;
+pub mod nearness;
+
+use std::path::Path;
+
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::node::{Gpu, Node};
+
+use super::cluster::{Cluster, Record};
+use super::finding::{Check, Finding, USE_LINES};
+use super::release::{self, Release};
+use devices::Device;
+use gres::{Declared, Gres};
+use layout::{Geometry, Layout, SocketKind};
+
+/// The machine, as one node of the cluster under one Slurm release.
+pub struct Host<'a> {
+    pub cluster: &'a Cluster,
+    /// Its `NodeName=` line.
+    pub record: Record<'a>,
+    /// With the TOML's corrections.
+    pub machine: &'a Node,
+    /// Without them, as Slurm detects it.
+    pub firmware: &'a Node,
+    pub release: Release,
+    /// Whether it is the machine that this runs on, so that its `/dev` and its Slurm can be seen.
+    pub is_live: bool,
+}
+
+impl<'a> Host<'a> {
+    /// The node's own `Parameters=`, where the release has them.
+    pub fn own_parameters(&self) -> &'a str {
+        let own = self.record.get("Parameters");
+        own.filter(|_| self.release >= release::NODE_PARAMETERS)
+            .unwrap_or("")
+    }
+
+    pub fn cluster_parameters(&self) -> &'a str {
+        self.cluster.value("SlurmdParameters").unwrap_or("")
+    }
+
+    fn parameters(&self) -> String {
+        format!("{},{}", self.cluster_parameters(), self.own_parameters()).to_lowercase()
+    }
+
+    /// Whether Slurm believes slurm.conf over the hardware.
+    pub fn overrides_hardware(&self) -> bool {
+        self.parameters().contains("config_override")
+    }
+
+    /// The node's cores under today's settings, or why they cannot be told.
+    pub fn layout(&self) -> Result<Layout, String> {
+        let place = self.cluster.place(self.record.line);
+        let declared = Geometry::declared(&self.record);
+        let declared = declared.ok_or(format!("{place} has more CPUs than any machine"))?;
+        Ok(Layout::new(
+            self,
+            declared,
+            SocketKind::named_in(&self.parameters()),
+        ))
+    }
+
+    /// Whether a job may get a part of the node. One that is in no partition yet may come to be so.
+    pub fn is_shared(&self) -> bool {
+        !self.cluster.sharing_partitions(self.release).is_empty()
+            || (self.cluster.partitions().is_empty() && self.cluster.allocates_cores(self.release))
+    }
+
+    /// `RestrictedCoresPerGPU=`, or 0.
+    pub fn restricted_cores(&self) -> u32 {
+        self.record.number("RestrictedCoresPerGPU").unwrap_or(0)
+    }
+
+    /// Whether Slurm has this plugin file. `None` if the plugins of this release were not found.
+    pub fn has_plugin(&self, name: &str) -> Option<bool> {
+        let directories = || self.cluster.plugin_directories();
+        let is_of_release = |directory: &Path| {
+            release::of_plugin(&directory.join("gpu_generic.so")) == Ok(vec![self.release])
+        };
+        let is_the_nodes = self.is_live || self.cluster.value("PluginDir").is_some();
+        (is_the_nodes && directories().any(is_of_release))
+            .then(|| directories().any(|directory| directory.join(name).exists()))
+    }
+
+    /// Slurm's cores on a GPU's NUMA nodes. Empty if those are unknown.
+    pub fn near(&self, layout: &Layout, gpu: &Gpu) -> CpuSet {
+        layout.cores_of(&self.machine.cpus_of(&gpu.pci.numa))
+    }
+
+    /// The CPUs that the kernel calls local to a GPU, which is all of them where it does not know.
+    pub fn firmware_cpus(&self, gpu: &Gpu) -> CpuSet {
+        let mut gpus = self.firmware.gpus.iter();
+        match gpus.find(|it| it.pci.address == gpu.pci.address) {
+            Some(same) if !same.pci.numa.is_empty() => self.firmware.cpus_of(&same.pci.numa),
+            _ => self.firmware.cpus(),
+        }
+    }
+
+    /// Whether the machine shows which device file is which GPU.
+    pub fn shows_device_files(&self) -> bool {
+        let gpus = &self.machine.gpus;
+        gpus.iter().all(|gpu| gpu.device_file().is_some())
+    }
+}
+
+/// A node's GPUs under one set of lines: today's, or some that might be offered.
+pub struct Setup<'h, 'a> {
+    pub host: &'h Host<'a>,
+    pub layout: &'h Layout,
+    pub declared: &'h [Declared<'a>],
+    pub gres: &'h Gres<'a>,
+    pub devices: Vec<Device<'a>>,
+    /// Whether a device cgroup hides other jobs' GPUs.
+    pub is_confined: bool,
+}
+
+impl<'h, 'a> Setup<'h, 'a> {
+    pub fn new(
+        host: &'h Host<'a>,
+        layout: &'h Layout,
+        declared: &'h [Declared<'a>],
+        gres: &'h Gres<'a>,
+    ) -> Self {
+        Self {
+            host,
+            layout,
+            declared,
+            gres,
+            devices: devices::reported(host, layout, declared, gres),
+            is_confined: host.cluster.constrains("ConstrainDevices"),
+        }
+    }
+
+    /// Whether GPUs are cut into MIG instances, which only NVML can list.
+    pub fn has_mig(&self) -> bool {
+        // A profile is named like 1g.10gb.
+        let is_profile = |kind: &str| kind.contains("g.") && kind.contains("gb");
+        let mut files = self.gres.listed.iter().flat_map(|listed| &listed.files);
+        self.declared
+            .iter()
+            .any(|it| it.kind.is_some_and(is_profile))
+            || files.any(|file| file.contains("nvidia-caps"))
+    }
+
+    /// What is wrong with the GPUs' lines. `best` is the finest layout that Slurm could be given.
+    pub fn findings(&self, best: &Layout) -> Vec<Finding> {
+        if let Some(finding) = acceptance::of_list(self) {
+            return vec![finding];
+        }
+        let cores = acceptance::of_cores(self).or_else(|| nearness::of_cores(self, best));
+        let findings = [
+            acceptance::idle_detection(self),
+            nearness::of_order(self),
+            cores,
+        ];
+        findings.into_iter().flatten().collect()
+    }
+}
+
+pub fn check(host: &Host) -> Vec<Finding> {
+    let layout = match host.layout() {
+        Ok(layout) => layout,
+        Err(why) => {
+            return vec![Finding::fault(
+                Check::Sockets,
+                why,
+                "compare with `slurmd -C`",
+            )];
+        }
+    };
+    let (declared, gres) = (gres::declared(&host.record), Gres::of(host));
+    let setup = Setup::new(host, &layout, &declared, &gres);
+    let mut findings = Vec::from_iter(acceptance::of_sockets(host, &layout));
+    if declared.is_empty() {
+        let message = format!("slurm.conf gives {} no GPU in Gres=", host.cluster.name);
+        findings.push(Finding::advice(Check::GresConf, message, USE_LINES));
+        return findings;
+    }
+    if !host.cluster.lists("GresTypes", "gpu") {
+        let message = "GresTypes= in slurm.conf lacks gpu, so no job can ask for one";
+        findings.push(Finding::fault(Check::GresConf, message, USE_LINES));
+    }
+    findings.extend(setup.findings(&nearness::best_layout(host, &layout)));
+    if acceptance::of_list(&setup).is_none() {
+        findings.extend(acceptance::of_restriction(&setup, host.restricted_cores()));
+    }
+    findings.extend(nearness::blind_spots(&setup));
+    findings
+}
+
+/// Each GPU's device file, by GRES index, if each index is one whole GPU.
+pub fn device_files(host: &Host) -> Option<Vec<String>> {
+    let (layout, declared, gres) = (
+        host.layout().ok()?,
+        gres::declared(&host.record),
+        Gres::of(host),
+    );
+    let setup = Setup::new(host, &layout, &declared, &gres);
+    let file = |device: &Device| {
+        device
+            .gpu
+            .and_then(Gpu::device_file)
+            .unwrap_or(device.file.clone())
+    };
+    (!setup.has_mig()).then(|| setup.devices.iter().map(file).collect())
+}

@@ -1,0 +1,69 @@
+//! Whether Slurm's settings let the plugin do what the site asks of it.
+
+use gpu_affinity_core::config::{Arguments, PlaceMode, Settings, Site};
+
+use super::cluster::Cluster;
+use super::finding::{Check, Finding};
+use super::node::Host;
+
+/// The plugin moves a task only among CPUs that Slurm marks as the step's.
+pub fn confinement(cluster: &Cluster) -> Vec<Finding> {
+    let remedy = |setting: &str| match cluster.lists("TaskPlugin", "cgroup") {
+        true => format!("set {setting}=yes in cgroup.conf"),
+        false => format!(
+            "set TaskPlugin=task/cgroup,task/affinity in slurm.conf, and {setting}=yes in cgroup.conf"
+        ),
+    };
+    let mut findings = Vec::new();
+    match (cluster.constrains("ConstrainCores"), cluster.lists("TaskPlugin", "affinity")) {
+        (true, true) => {}
+        (true, false) => findings.push(Finding::advice(
+            Check::Confinement,
+            "without task/affinity, Slurm ignores --cpu-bind and --mem-bind, and binds no task itself",
+            "set TaskPlugin=task/cgroup,task/affinity in slurm.conf",
+        )),
+        (false, true) => findings.push(Finding::advice(
+            Check::Confinement,
+            "no cpuset confines a step, so it cannot trade far cores for its job's near ones",
+            remedy("ConstrainCores"),
+        )),
+        (false, false) => findings.push(Finding::fault(
+            Check::Confinement,
+            "neither a cpuset nor task/affinity marks a step's CPUs, so the plugin leaves them alone",
+            remedy("ConstrainCores"),
+        )),
+    }
+    if !cluster.constrains("ConstrainDevices") {
+        findings.push(Finding::advice(
+            Check::Confinement,
+            "no device cgroup confines a job, so only gres.conf's order says which GPUs are its own",
+            remedy("ConstrainDevices"),
+        ));
+    }
+    findings
+}
+
+/// On a shared node Slurm may give a job no near core, and `strict` then fails a job that never asked.
+pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Option<Finding> {
+    let machine = host.machine;
+    let all_near =
+        (machine.gpus.iter()).all(|gpu| machine.cpus_of(&gpu.pci.numa) == machine.cpus());
+    if arguments.disable || all_near {
+        return None;
+    }
+    let mut names = host.cluster.sharing_partitions(host.release);
+    names.retain(|&name| {
+        Settings::resolve(arguments, site.partitions.get(name), None).mode == PlaceMode::Strict
+    });
+    (!names.is_empty()).then(|| {
+        Finding::fault(
+            Check::StrictShared,
+            format!(
+                "strict is the default in partition {}, where jobs share this node; \
+                 one that Slurm gives far cores is refused",
+                names.join(", ")
+            ),
+            "say near there, which places as strict does where it can, and never refuses",
+        )
+    })
+}

@@ -1,0 +1,140 @@
+//! `doctor --removing`: whether Slurm would be left pointing at a missing file.
+//!
+//! The packages ask before they remove anything. They never edit Slurm's files themselves, which
+//! are often shared by the whole cluster.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use gpu_affinity_core::config::Site;
+use gpu_affinity_core::limits::{self, printable};
+use gpu_affinity_core::slurm;
+use gpu_affinity_core::slurm::plugstack::Plugstack;
+
+use super::cluster::Cluster;
+use super::install::{matches, node_programs, plugin_file};
+use crate::outcome::Failure;
+
+/// Ends the search through scripts that name other scripts.
+const MOST_SCRIPTS: usize = 1000;
+
+pub fn check(
+    files: &[PathBuf],
+    cluster: &Cluster,
+    stack: &Plugstack,
+    site: &Site,
+) -> Result<(), Failure> {
+    let doomed: Vec<PathBuf> = files.iter().flat_map(fs::canonicalize).collect();
+    let is_doomed = |path: &Path| fs::canonicalize(path).is_ok_and(|real| doomed.contains(&real));
+    let mut uses = Vec::new();
+    for entry in stack
+        .entries
+        .iter()
+        .filter(|entry| is_doomed(&plugin_file(cluster, entry)))
+    {
+        let (file, plugin) = (entry.file.display(), entry.plugin.display());
+        uses.push(format!("{file} still loads {plugin}; take that line out"));
+    }
+    for program in node_programs(cluster, None) {
+        let shown = program.display();
+        if is_doomed(&program) {
+            uses.push(format!(
+                "slurm.conf still names {shown}; take it out and run `scontrol reconfigure`"
+            ));
+        } else if let Some(file) = called_by(&program, &doomed, cluster) {
+            uses.push(format!(
+                "{shown}, which slurmd runs, still calls {}",
+                file.display()
+            ));
+        }
+    }
+    if uses.is_empty() {
+        // An edit of slurm.conf counts only once the daemons have read it.
+        let output = slurm::run(
+            &site.slurm,
+            "scontrol",
+            &["show", "config"],
+            Duration::from_secs(10),
+        );
+        let live = output
+            .map(|it| String::from_utf8_lossy(&it.stdout).into_owned())
+            .unwrap_or_default();
+        let values = live
+            .lines()
+            .filter_map(|line| Some(line.split_once("= ")?.1.trim()));
+        uses.extend(
+            values
+                .filter(|value| value.starts_with('/') && is_doomed(Path::new(value)))
+                .map(|value| {
+                    format!("the running Slurm still names {value}; run `scontrol reconfigure`")
+                }),
+        );
+    }
+    match uses.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::refused(
+            uses.iter()
+                .map(|it| printable(it))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )),
+    }
+}
+
+/// The doomed file that a script calls, by its path or by its bare name. Scripts and directories of
+/// scripts that it names are followed, as far as they lie with slurm.conf or with the script.
+fn called_by<'a>(script: &Path, doomed: &'a [PathBuf], cluster: &Cluster) -> Option<&'a PathBuf> {
+    let home = script.with_file_name("");
+    let is_the_sites = |path: &PathBuf| {
+        let holds = |top: &PathBuf| path.starts_with(top) && path != top;
+        [cluster.path(""), home.clone()].iter().any(holds)
+    };
+    let (mut scripts, mut next) = (vec![script.to_owned()], 0);
+    while let Some(script) = scripts.get(next).filter(|_| next < MOST_SCRIPTS) {
+        next += 1;
+        let real = fs::canonicalize(script).unwrap_or_default();
+        if let Some(file) = doomed.iter().find(|&file| *file == real) {
+            return Some(file);
+        }
+        for word in words(&real, next == 1) {
+            if let Some(file) = doomed.iter().find(|file| file.ends_with(&word)) {
+                return Some(file);
+            }
+            // The second is for "$(dirname "$0")/prolog.d".
+            let named = [
+                PathBuf::from(&word),
+                home.join(word.trim_start_matches('/')),
+            ];
+            for path in named
+                .into_iter()
+                .filter(|it| word.contains('/') && is_the_sites(it))
+            {
+                let mut found = matches(&if path.is_dir() { path.join("*") } else { path });
+                found.retain(|it| !scripts.contains(it));
+                scripts.extend(found);
+            }
+        }
+    }
+    None
+}
+
+/// The words of a script, less its comments. A file that is not known to be run must start with `#!`.
+fn words(script: &Path, is_run: bool) -> Vec<String> {
+    let is_small =
+        fs::metadata(script).is_ok_and(|it| it.is_file() && it.len() <= limits::FILE_BYTES as u64);
+    let bytes = is_small.then(|| fs::read(script).ok()).flatten();
+    let bytes = bytes
+        .filter(|it| is_run || it.starts_with(b"#!"))
+        .unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let code = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    let words =
+        code.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&()=".contains(c)));
+    words
+        .filter(|word| !word.is_empty())
+        .map(Into::into)
+        .collect()
+}

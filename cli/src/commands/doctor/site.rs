@@ -1,0 +1,86 @@
+//! The site's TOML, and what it makes of the node's network ports.
+
+use std::fs;
+use std::path::Path;
+
+use gpu_affinity_core::config::{DEFAULT_PATH, Site, Tables};
+use gpu_affinity_core::limits;
+use gpu_affinity_core::network::Network;
+use gpu_affinity_core::node::Node;
+
+use super::cluster::Cluster;
+use super::finding::{Check, Finding};
+use super::install;
+
+/// The TOML as the plugin would read it, with a finding for each bad table. Where the plugin could
+/// not, the defaults stand in.
+pub fn read(named: Option<&Path>) -> (Site, Vec<Finding>) {
+    let path = named.unwrap_or(Path::new(DEFAULT_PATH));
+    let mut findings = Vec::from_iter(install::permissions(path));
+    let [placement, prolog] =
+        [Tables::Placement, Tables::Prolog].map(|it| Site::load_tables(named, it));
+    if let Err(error) = Site::load(named) {
+        let remedy = match (&placement, &prolog) {
+            (Err(_), _) => "correct it; until then the plugin places nothing",
+            (_, Err(_)) => "correct it; until then the prolog cannot use its settings",
+            _ => "correct it",
+        };
+        let is_readable = fs::metadata(path)
+            .is_ok_and(|it| it.is_file() && it.len() <= limits::FILE_BYTES as u64);
+        let text = is_readable.then(|| fs::read_to_string(path).ok()).flatten();
+        let mut problems = Site::problems(&text.unwrap_or_default());
+        // Root refuses to load an unsafe file, which is the same fault again.
+        if problems.is_empty() && findings.is_empty() {
+            problems.push(error.why);
+        }
+        let finding =
+            |why| Finding::fault(Check::Toml, format!("{}: {why}", path.display()), remedy);
+        findings.extend(problems.into_iter().map(finding));
+    }
+    // Either has [slurm], which says where scontrol is.
+    let only_slurm = |site: Site| Site {
+        slurm: site.slurm,
+        ..Site::default()
+    };
+    (
+        placement.or(prolog.map(only_slurm)).unwrap_or_default(),
+        findings,
+    )
+}
+
+/// A misspelt partition's words would silently never apply.
+pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Finding> {
+    let partitions = cluster.records("PartitionName");
+    let known: Vec<&str> = partitions.iter().map(|partition| partition.name).collect();
+    let unknown = site
+        .partitions
+        .keys()
+        .filter(|name| !known.contains(&name.as_str()));
+    let finding = |name| {
+        let message = format!("[partitions] names {name:?}, which slurm.conf does not");
+        Finding::advice(
+            Check::Toml,
+            message,
+            format!("the partitions are: {}", known.join(", ")),
+        )
+    };
+    unknown.map(finding).collect()
+}
+
+/// Advice, which includes the ports that were left out by a guess, and a note on each other such port.
+pub fn ports(network: &Network, machine: &Node, site: &Site) -> (Vec<Finding>, Vec<String>) {
+    let advice = network.advice(machine, &site.nic).into_iter();
+    let mut findings: Vec<Finding> = advice
+        .map(|text| Finding::advice(Check::Nic, text, "`gpu-affinity topo` lists the ports"))
+        .collect();
+    let mut notes = Vec::new();
+    for ports in network.left_out(machine, &site.nic) {
+        let message = format!("no job is given {ports}");
+        let remedy = "name the ports that jobs should use in allow, under [nic] in the TOML";
+        match ports.reason.is_a_guess() {
+            true => findings.push(Finding::advice(Check::Nic, message, remedy)),
+            false => notes.push(message),
+        }
+    }
+    (findings, notes)
+}

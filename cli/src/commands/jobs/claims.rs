@@ -1,0 +1,177 @@
+//! A step's tasks and workers, and the GPUs that their variables point to.
+
+use std::collections::BTreeMap;
+
+use gpu_affinity_core::env::Env;
+use gpu_affinity_core::node::{GpuIndex, Node};
+use gpu_affinity_core::plan::deal;
+use gpu_affinity_core::worker::claim::Claim;
+use gpu_affinity_core::worker::process::Pid;
+use gpu_affinity_core::worker::{Launcher, Worker};
+
+use super::scan::{Member, Step};
+use crate::commands::doctor::GresLayout;
+
+/// A task or a worker, with those of its descendants whose variables say nothing new.
+#[derive(Debug)]
+pub struct Group<'a> {
+    /// The task or worker first.
+    pub members: Vec<&'a Member>,
+    /// In PCI order. Empty if unknown.
+    pub gpus: Vec<GpuIndex>,
+    /// Its device 0.
+    pub first: Option<GpuIndex>,
+    pub is_worker: bool,
+    /// Whether it has started workers or steps.
+    pub is_launcher: bool,
+}
+
+/// Whether Slurm gave GPUs to a process's step.
+pub fn has_gpus(env: &Env) -> bool {
+    env.contains_key("SLURM_GPUS_ON_NODE") || env.contains_key("SLURM_SHARDS_ON_NODE")
+}
+
+/// Divides a step's processes. `narrow` takes from a list of GPUs those that a process's container hides.
+pub fn groups<'a>(
+    node: &Node,
+    layout: Option<&GresLayout>,
+    step: &'a Step,
+    narrow: impl Fn(Pid, &[GpuIndex]) -> Vec<GpuIndex>,
+) -> Vec<Group<'a>> {
+    let mut children: BTreeMap<Pid, Vec<&Member>> = BTreeMap::new();
+    let by_pid: BTreeMap<Pid, &Member> = step.members.iter().map(|it| (it.pid, it)).collect();
+    let mut tasks: Vec<&Member> = Vec::new();
+    for member in &step.members {
+        // A daemon has lost its parent, but still has its task's rank.
+        let rank = member.env.get("SLURM_LOCALID");
+        let is_its_task = |task: &&&Member| rank.is_some() && task.env.get("SLURM_LOCALID") == rank;
+        match by_pid
+            .get(&member.parent)
+            .or_else(|| tasks.iter().find(is_its_task))
+        {
+            Some(parent) => children.entry(parent.pid).or_default().push(member),
+            None if member.is_task => tasks.push(member),
+            None => {}
+        }
+    }
+
+    let mut groups: Vec<Group> = Vec::new();
+    // A task whose variables cannot be read may have GPUs too.
+    let may_have_gpus =
+        |task: &&Member| has_gpus(&task.env) || !task.env.contains_key("SLURM_JOB_ID");
+    for task in tasks.into_iter().filter(may_have_gpus) {
+        let openable = openable(node, layout, &step.name, &task.env).unwrap_or_default();
+        let read = |member: &Member, of_task: &[GpuIndex]| {
+            Claim::read(node, &narrow(member.pid, &openable), of_task, &member.env)
+        };
+        let own = read(task, &[]);
+        let mut shown = own.devices.clone();
+        shown.sort_unstable();
+        groups.push(Group {
+            members: vec![task],
+            gpus: task_gpus(&own, &task.env),
+            first: own.devices.first().copied(),
+            is_worker: false,
+            is_launcher: false,
+        });
+        let mut pending = vec![(task.pid, groups.len() - 1, (own.rank, own.gpus))];
+        while let Some((parent, group, inherited)) = pending.pop() {
+            for child in children.remove(&parent).unwrap_or_default() {
+                let claim = read(child, &shown);
+                let said = (claim.rank, claim.gpus.clone());
+                // A program that has overwritten its variables has not thereby chosen every GPU.
+                if said == inherited || said == (None, Vec::new()) || child.env.is_empty() {
+                    groups[group].members.push(child);
+                    groups[group].is_launcher |= child.name == "srun";
+                    pending.push((child.pid, group, inherited.clone()));
+                    continue;
+                }
+                groups[group].is_launcher = true;
+                groups.push(Group {
+                    members: vec![child],
+                    gpus: claim.gpus,
+                    first: claim.devices.first().copied(),
+                    is_worker: true,
+                    is_launcher: false,
+                });
+                pending.push((child.pid, groups.len() - 1, said));
+            }
+        }
+    }
+    groups
+}
+
+/// A task that sees all its step's GPUs picks by its rank, as the plugin assumes too.
+fn task_gpus(claim: &Claim, env: &Env) -> Vec<GpuIndex> {
+    let sees_all = held_count(env).is_some_and(|held| claim.devices.len() >= held);
+    let mut gpus = match Worker::find(env) {
+        _ if claim.rank.is_some() => claim.gpus.clone(),
+        Ok(task) if task.launcher == Launcher::Slurm && !task.has_own_gpus && sees_all => deal(
+            &claim.devices,
+            task.siblings.unwrap_or(1).max(task.rank + 1),
+        )
+        .swap_remove(task.rank),
+        _ => claim.devices.clone(),
+    };
+    gpus.sort_unstable();
+    gpus
+}
+
+fn held_count(env: &Env) -> Option<usize> {
+    env.get("SLURM_GPUS_ON_NODE")?
+        .parse()
+        .ok()
+        .filter(|&count| count > 0)
+}
+
+/// The GPUs that a task can open, which its masks count over. No file shows what a device cgroup
+/// allows, so this follows from what Slurm told the task.
+fn openable(
+    node: &Node,
+    layout: Option<&GresLayout>,
+    step: &str,
+    env: &Env,
+) -> Option<Vec<GpuIndex>> {
+    if !has_gpus(env) {
+        return None;
+    }
+    let all = || Some(node.gpu_indices().collect());
+    if layout.is_some_and(|layout| !layout.constrained) {
+        return all();
+    }
+    let held = held_count(env)?;
+    let of_job = env.get("SLURM_JOB_GPUS");
+    let indices = match step {
+        "batch" | "interactive" => of_job,
+        _ => env.get("SLURM_STEP_GPUS").or(of_job),
+    };
+    let indices: Vec<&str> = indices?.split(',').collect();
+    if indices.len() != held {
+        // Slurm bound GPUs to tasks, and tells each task the same indices. Only the plugin knows.
+        let named = |name: &str| {
+            node.gpu_indices()
+                .find(|&gpu| node.gpu(gpu).to_string() == name)
+        };
+        return env
+            .get("GPU_AFFINITY_GPUS")?
+            .split(',')
+            .map(named)
+            .collect();
+    }
+    let mut cards: Vec<Option<String>> = node.gpus.iter().map(|gpu| gpu.device_file()).collect();
+    cards.dedup_by(|a, b| a.is_some() && a == b);
+    if held == cards.len() {
+        return all();
+    }
+    let listed = &layout?.files;
+    let files: Vec<&String> = (indices.iter())
+        .map(|index| listed.get(index.parse::<usize>().ok()?))
+        .collect::<Option<_>>()?;
+    // The cgroup denies only what is a GRES.
+    let is_open = |&gpu: &GpuIndex| {
+        let file = node.gpu(gpu).device_file();
+        file.is_some_and(|file| files.contains(&&file) || !listed.contains(&file))
+    };
+    let open: Vec<GpuIndex> = node.gpu_indices().filter(is_open).collect();
+    (open.len() >= held).then_some(open)
+}

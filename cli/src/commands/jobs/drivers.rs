@@ -1,0 +1,66 @@
+//! The drivers' accounts of which process uses which GPU.
+
+use std::time::Duration;
+
+use gpu_affinity_core::limits::printable;
+use gpu_affinity_core::node::{Directory, Files, GpuIndex, Node, Vendor};
+use gpu_affinity_core::worker::driver::{OpenDevices, Usage, kernel_usage};
+use gpu_affinity_core::worker::process::Pid;
+use gpu_affinity_watcher::nvml::{self, Accounts, NvmlError};
+
+/// NVML takes seconds to start where the GPUs are not in persistence mode.
+const NVML_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Drivers {
+    nvml: Accounts,
+    asks_kernel: bool,
+    /// Whether a process that no driver lists is known to use no GPU.
+    pub list_all: bool,
+    /// Why not, as a clause.
+    pub silence: String,
+}
+
+impl Drivers {
+    /// `openable` are the GPUs that this process can open. The drivers hide the others from it.
+    pub fn ask(files: &Directory, node: &Node, openable: Option<Vec<GpuIndex>>) -> Self {
+        let has = |vendor| node.gpus.iter().any(|gpu| gpu.vendor() == vendor);
+        let all: Vec<GpuIndex> = node.gpu_indices().collect();
+        let nvml = match has(Vendor::Nvidia) {
+            true => nvml::ask(node, &all, NVML_LIMIT),
+            false => Ok(Accounts::new()),
+        };
+        let silence = match &nvml {
+            Err(NvmlError::Unavailable(_)) => Some("NVML is missing, or does not start".into()),
+            Err(error) => Some(printable(&error.to_string())),
+            Ok(_) if has(Vendor::Amd) && files.list("sys/class/kfd/kfd/proc").is_err() => {
+                Some("AMD's driver has no list of processes".into())
+            }
+            Ok(_) if openable != Some(all) => Some("this command cannot open every GPU".into()),
+            // Older ones keep no accounts, which looks the same as an idle GPU.
+            Ok(_) if has(Vendor::Intel) => {
+                Some("Intel's driver does not list every process".into())
+            }
+            Ok(_) => None,
+        };
+        Self {
+            nvml: nvml.unwrap_or_default(),
+            asks_kernel: has(Vendor::Amd) || has(Vendor::Intel),
+            list_all: silence.is_none(),
+            silence: silence.unwrap_or_default(),
+        }
+    }
+
+    /// What a process holds on each GPU.
+    pub fn usage(&self, files: &Directory, node: &Node, pid: Pid) -> Vec<Usage> {
+        let mut usage = self.nvml.get(&pid).cloned().unwrap_or_default();
+        if self.asks_kernel {
+            usage.extend(kernel_usage(
+                files,
+                node,
+                pid,
+                &OpenDevices::read(files, pid),
+            ));
+        }
+        usage
+    }
+}

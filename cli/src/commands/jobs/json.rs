@@ -1,0 +1,34 @@
+//! The jobs, for a script.
+
+use gpu_affinity_core::node::Node;
+use serde_json::{Value, json};
+
+use super::Report;
+use super::verdict::{Cause, Job};
+
+pub fn document(node: &Node, report: &Report) -> String {
+    let processes: Vec<Value> = report
+        .jobs
+        .iter()
+        .flat_map(|job| processes(node, job))
+        .collect();
+    let jobs: Vec<Value> = report.jobs.iter().map(job).collect();
+    let document = json!({"format": 1, "processes": processes, "jobs": jobs,
+        "node": report.host, "notes": report.notes});
+    format!("{document}\n")
+}
+
+fn processes(node: &Node, job: &Job) -> impl Iterator<Item = Value> {
+    job.rows.iter().zip(&job.localities).map(|(row, (locality, _))| {
+        json!({"job": job.id, "step": row.step, "user": job.user, "pid": row.pid, "command": row.command,
+            "gpus": row.gpu_names(node), "evidence": row.evidence.word(), "cpus": row.cpus.to_string(),
+            "locality": locality.to_string(), "local_memory": row.local_memory})
+    })
+}
+
+fn job(job: &Job) -> Value {
+    let [local, far, unknown] = job.counts();
+    json!({"job": job.id, "user": job.user, "verdict": job.verdict(),
+        "local": local, "far": far, "unknown": unknown, "cause": job.cause.map(Cause::word),
+        "reason": job.cause.map(Cause::reason), "remedy": job.cause.map(Cause::remedy)})
+}

@@ -1,0 +1,155 @@
+//! `gpu-affinity jobs`: where the running jobs of this node are, by the kernel and the drivers.
+//!
+//! [`scan`] finds each step's processes. [`drivers`] tells which GPUs they use, or else [`claims`]
+//! does from their variables. [`rows`] reads where they run, and [`verdict`] judges each job.
+
+mod claims;
+mod drivers;
+mod json;
+mod membership;
+mod patience;
+mod prometheus;
+mod residence;
+mod rows;
+mod scan;
+mod text;
+mod verdict;
+
+use std::fmt;
+use std::str::FromStr;
+
+use gpu_affinity_core::config::Spec;
+use gpu_affinity_core::limits::printable;
+use gpu_affinity_core::node::{Directory, Files};
+
+use super::doctor::gres_layout;
+use crate::input::process::{openable, own_env, parse_spec, settings_in_job};
+use crate::input::source::Source;
+use crate::outcome::{Failure, print};
+use drivers::Drivers;
+use scan::Step;
+use verdict::Job;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Root sees every job, and a user their own. From a login node:\n  \
+    srun --jobid=JOB --overlap --ntasks-per-node=1 gpu-affinity jobs JOB"
+)]
+pub struct Args {
+    /// Only this job, as squeue names it
+    job: Option<JobName>,
+
+    /// As for srun; `within=` says what counts as local
+    #[arg(long, value_name = "SPEC", value_parser = parse_spec)]
+    gpu_affinity: Option<Spec>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Print metrics for node_exporter's textfile collector
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+}
+
+/// `7`, or `7_2` for an element of an array.
+#[derive(Debug, Clone, Copy)]
+struct JobName(u32, Option<u32>);
+
+impl FromStr for JobName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = |text: &str| {
+            text.parse()
+                .or(Err("expected a job's id, such as 70 or 70_2"))
+        };
+        Ok(match text.split_once('_') {
+            Some((array, element)) => Self(number(array)?, Some(number(element)?)),
+            None => Self(number(text)?, None),
+        })
+    }
+}
+
+impl fmt::Display for JobName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        self.1.map_or(Ok(()), |element| write!(f, "_{element}"))
+    }
+}
+
+impl JobName {
+    fn names(self, step: &Step) -> bool {
+        let is = |name, number: u32| step.variable(name) == Some(&number.to_string());
+        match self.1 {
+            Some(element) => is("SLURM_ARRAY_JOB_ID", self.0) && is("SLURM_ARRAY_TASK_ID", element),
+            None => step.job == self.0,
+        }
+    }
+}
+
+/// All that is printed.
+struct Report {
+    host: String,
+    jobs: Vec<Job>,
+    notes: Vec<String>,
+}
+
+/// Prints the jobs. A far job is no failure of the command, so that a timer can run it.
+pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
+    let files = match &source.node {
+        None => Directory::live(),
+        Some(root) if root.is_dir() => Directory(root.clone()),
+        Some(_) => return Err(source.bad("a file holds no processes; run `jobs` on the node")),
+    };
+    let site = source.site()?;
+    let node = source.machine(&site)?;
+    let host = printable(
+        &files
+            .text("proc/sys/kernel/hostname")
+            .unwrap_or("this node".into()),
+    );
+    let viewer = Some(uzers::get_effective_uid()).filter(|&uid| uid != 0);
+
+    let mut steps = scan::steps(&files, viewer);
+    if let Some(name) = args.job {
+        steps.retain(|step| name.names(step));
+        if steps.is_empty() {
+            let whose = if viewer.is_some() { " of yours" } else { "" };
+            return Err(Failure::input(format!(
+                "no job {name}{whose} is running on {host}; from another host, use:\n  \
+                srun --jobid={name} --overlap --ntasks-per-node=1 gpu-affinity jobs {name}"
+            )));
+        }
+    }
+    let mut report = Report {
+        host,
+        jobs: Vec::new(),
+        notes: Vec::new(),
+    };
+    if !steps.is_empty() && !node.gpus.is_empty() {
+        let drivers = Drivers::ask(&files, &node, openable(source, &node));
+        let within = settings_in_job(&site, &own_env(), args.gpu_affinity.as_ref())
+            .policy
+            .within;
+        let jobs = rows::jobs(&files, &node, gres_layout(&node).as_ref(), &drivers, &steps);
+        report.jobs = jobs
+            .into_iter()
+            .map(|job| Job::judge(&node, within, job))
+            .collect();
+        let mut rows = report.jobs.iter().flat_map(|job| &job.rows);
+        if rows.any(|row| row.evidence == rows::Evidence::Variables) {
+            report.notes.push(format!(
+                "{}, so a GPU is the one that the process's variables point to",
+                drivers.silence
+            ));
+        }
+    }
+    print(&if args.json {
+        json::document(&node, &report)
+    } else if args.prometheus {
+        prometheus::metrics(&node, &report)
+    } else {
+        text::report(&node, &report, viewer.is_some())
+    })
+}

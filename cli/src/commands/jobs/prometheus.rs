@@ -1,0 +1,88 @@
+//! The jobs, in Prometheus's text format. A job's label is `job_id`, since `job` is Prometheus's own.
+
+use gpu_affinity_core::limits::printable;
+use gpu_affinity_core::node::Node;
+
+use super::Report;
+
+const STATES: [&str; 3] = ["local", "far", "unknown"];
+
+/// One metric with all its samples.
+struct Gauge {
+    name: &'static str,
+    text: String,
+}
+
+impl Gauge {
+    fn new(name: &'static str, help: &str) -> Self {
+        let text = format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
+        Self { name, text }
+    }
+
+    fn set(&mut self, labels: &[(&str, &str)], value: f64) {
+        let label = |(name, value): &(&str, &str)| {
+            let value = printable(value).replace('\\', r"\\").replace('"', r#"\""#);
+            format!("{name}=\"{value}\"")
+        };
+        let labels: Vec<String> = labels.iter().map(label).collect();
+        self.text += &format!("{}{{{}}} {value}\n", self.name, labels.join(","));
+    }
+}
+
+pub fn metrics(node: &Node, report: &Report) -> String {
+    let mut of_node = Gauge::new(
+        "gpu_affinity_processes",
+        "The node's GPU processes, by whether all their CPUs are next to their GPUs.",
+    );
+    let mut of_job = Gauge::new(
+        "gpu_affinity_job_processes",
+        "A job's GPU processes on the node, by whether all their CPUs are next to their GPUs.",
+    );
+    let mut far = Gauge::new(
+        "gpu_affinity_job_far",
+        "1 for a job with a far process, with the main cause.",
+    );
+    let mut local = Gauge::new(
+        "gpu_affinity_process_local",
+        "1 if all of a process's CPUs are next to its GPUs, and 0 if not. Absent if unknown.",
+    );
+    let mut memory = Gauge::new(
+        "gpu_affinity_process_local_memory_ratio",
+        "The share of a process's anonymous memory on its GPUs' NUMA nodes. Absent if unknown.",
+    );
+    for (index, state) in STATES.into_iter().enumerate() {
+        let count: usize = report.jobs.iter().map(|job| job.counts()[index]).sum();
+        of_node.set(&[("state", state)], count as f64);
+    }
+    for job in &report.jobs {
+        let id = job.id.to_string();
+        let [id, user] = [("job_id", &*id), ("user", &*job.user)];
+        for (state, count) in STATES.into_iter().zip(job.counts()) {
+            of_job.set(&[id, user, ("state", state)], count as f64);
+        }
+        if let Some(cause) = job.cause {
+            far.set(&[id, user, ("cause", cause.word())], 1.0);
+        }
+        for (row, (_, is_local)) in job.rows.iter().zip(&job.localities) {
+            let (pid, gpus) = (row.pid.to_string(), row.gpu_names(node).join(","));
+            let labels = [
+                id,
+                user,
+                ("step", &row.step),
+                ("pid", &pid),
+                ("command", &row.command),
+                ("gpus", &gpus),
+                ("evidence", row.evidence.word()),
+            ];
+            if let Some(is_local) = *is_local {
+                local.set(&labels, is_local.into());
+            }
+            if let Some(share) = row.local_memory {
+                memory.set(&labels, share);
+            }
+        }
+    }
+    [of_node, of_job, far, local, memory]
+        .map(|gauge| gauge.text)
+        .concat()
+}

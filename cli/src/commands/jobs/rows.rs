@@ -1,0 +1,229 @@
+//! Chooses the processes that stand for each job, and reads where they are.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use gpu_affinity_core::cpuset::CpuSet;
+use gpu_affinity_core::node::{Directory, Files, GpuIndex, Node};
+use gpu_affinity_core::worker::claim::in_container;
+use gpu_affinity_core::worker::driver::really_used;
+use gpu_affinity_core::worker::process::{Pid, mounts};
+
+use super::claims::{self, Group};
+use super::drivers::Drivers;
+use super::patience::read_each;
+use super::residence::{self, Memory};
+use super::scan::{Member, Step};
+use crate::commands::doctor::GresLayout;
+
+const SHELLS: [&str; 7] = ["bash", "sh", "dash", "zsh", "ksh", "csh", "tcsh"];
+
+/// How a process's GPUs are known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Evidence {
+    #[default]
+    Driver,
+    Variables,
+}
+
+impl Evidence {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Driver => "driver",
+            Self::Variables => "variables",
+        }
+    }
+}
+
+/// One process that uses GPUs.
+#[derive(Debug, Clone, Default)]
+pub struct Row {
+    pub step: String,
+    pub pid: Pid,
+    /// The user's text.
+    pub command: String,
+    /// Empty if unknown.
+    pub gpus: Vec<GpuIndex>,
+    pub evidence: Evidence,
+    pub cpus: CpuSet,
+    pub local_memory: Option<f64>,
+    pub is_worker: bool,
+    /// Whether the plugin or `exec` has left its variables in the process's task.
+    pub was_placed: bool,
+    /// The job's cpuset and the step's, where they can be read.
+    pub cpusets: [Option<CpuSet>; 2],
+}
+
+impl Row {
+    pub fn gpu_names(&self, node: &Node) -> Vec<String> {
+        self.gpus
+            .iter()
+            .map(|&gpu| node.gpu(gpu).to_string())
+            .collect()
+    }
+}
+
+/// A job with GPUs, before it is judged.
+#[derive(Debug, Default)]
+pub struct Seen {
+    pub id: u32,
+    pub user: String,
+    pub rows: Vec<Row>,
+}
+
+pub fn jobs(
+    files: &Directory,
+    node: &Node,
+    layout: Option<&GresLayout>,
+    drivers: &Drivers,
+    steps: &[Step],
+) -> Vec<Seen> {
+    let mut names = BTreeMap::new();
+    let mut jobs = Vec::new();
+    for steps in steps.chunk_by(|a, b| a.job == b.job) {
+        let of_step = |step| rows(files, node, layout, drivers, step);
+        let rows: Vec<Row> = steps.iter().flat_map(of_step).collect();
+        let members = || steps.iter().flat_map(|step| &step.members);
+        if rows.is_empty() && !members().any(|it| claims::has_gpus(&it.env)) {
+            continue;
+        }
+        // Slurm has processes of its own in a job, which are root's.
+        let uid = members()
+            .map(|it| it.uid)
+            .find(|&uid| uid != 0)
+            .unwrap_or(0);
+        jobs.push(Seen {
+            id: steps[0].job,
+            user: names.entry(uid).or_insert_with(|| user_name(uid)).clone(),
+            rows,
+        });
+    }
+    add_memory(files, node, &mut jobs);
+    jobs
+}
+
+fn user_name(uid: u32) -> String {
+    uzers::get_user_by_uid(uid).map_or(uid.to_string(), |it| it.name().to_string_lossy().into())
+}
+
+fn rows(
+    files: &Directory,
+    node: &Node,
+    layout: Option<&GresLayout>,
+    drivers: &Drivers,
+    step: &Step,
+) -> Vec<Row> {
+    let own_mounts = files.link("proc/self/ns/mnt").ok();
+    let narrow = |pid, gpus: &[GpuIndex]| match mounts(files, pid) {
+        Some(its) if Some(&its) != own_mounts.as_ref() => in_container(files, node, gpus, pid),
+        _ => gpus.to_vec(),
+    };
+    let groups = claims::groups(node, layout, step, narrow);
+    let group_of: BTreeMap<Pid, &Group> = (groups.iter())
+        .flat_map(|group| group.members.iter().map(move |member| (member.pid, group)))
+        .collect();
+
+    let by_driver = |member| {
+        let &Member { pid, .. } = member;
+        let usage = drivers.usage(files, node, pid);
+        let (first, expected) = group_of
+            .get(&pid)
+            .map_or((None, &[][..]), |it| (it.first, &it.gpus));
+        // A process that has nothing but a context on device 0 is there, whatever was expected.
+        let mut answers = [expected, &[]]
+            .into_iter()
+            .map(|expected| really_used(&usage, first, expected));
+        Some((member, answers.find(|gpus| !gpus.is_empty())?))
+    };
+    let mut chosen: Vec<(&Member, Vec<GpuIndex>)> =
+        step.members.iter().filter_map(by_driver).collect();
+    let mut evidence = Evidence::Driver;
+    // The extern step holds ssh sessions, which Slurm gave no variables.
+    if chosen.is_empty() && !drivers.list_all && step.name != "extern" {
+        let working = groups
+            .iter()
+            .filter(|it| !it.is_launcher && !it.members[0].is_ours);
+        chosen = working
+            .map(|it| (main_process(files, it), it.gpus.clone()))
+            .collect();
+        evidence = Evidence::Variables;
+    }
+    chosen.sort_by_key(|(member, _)| (member.started, member.pid));
+
+    let cpuset = |path: String| {
+        files
+            .text(&path)
+            .ok()?
+            .parse::<CpuSet>()
+            .ok()
+            .filter(|it| !it.is_empty())
+    };
+    let cpusets = step.cgroup.as_ref().map(|it| it.cpuset_files().map(cpuset));
+    let was_placed = step.variable("GPU_AFFINITY_SET").is_some();
+    let row = |(member, gpus): (&Member, _)| Row {
+        step: step.name.clone(),
+        pid: member.pid,
+        command: member.name.clone(),
+        gpus,
+        evidence,
+        cpus: residence::cpus(files, member.pid),
+        local_memory: None,
+        is_worker: group_of.get(&member.pid).is_none_or(|it| it.is_worker),
+        was_placed,
+        cpusets: cpusets.clone().unwrap_or_default(),
+    };
+    chosen
+        .into_iter()
+        .map(row)
+        .filter(|row| !row.cpus.is_empty())
+        .collect()
+}
+
+/// The program that a group's shells and wrappers exist to run: its largest process that is no shell.
+fn main_process<'a>(files: &Directory, group: &Group<'a>) -> &'a Member {
+    // A script has its own name, but its shell's program.
+    let is_shell = |member: &Member| {
+        let program = files
+            .link(&format!("proc/{}/exe", member.pid))
+            .unwrap_or_default();
+        program
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| SHELLS.contains(&name))
+    };
+    let programs = group
+        .members
+        .iter()
+        .filter(|it| !it.is_ours && !is_shell(it));
+    let largest = programs.min_by_key(|member| Reverse(member.resident_kib));
+    largest.unwrap_or(&group.members[0])
+}
+
+fn add_memory(files: &Directory, node: &Node, jobs: &mut [Seen]) {
+    let is_located = |row: &&mut Row| {
+        !row.gpus.is_empty()
+            && row
+                .gpus
+                .iter()
+                .all(|&gpu| !node.gpu(gpu).pci.numa.is_empty())
+    };
+    let rows: Vec<&mut Row> = jobs
+        .iter_mut()
+        .flat_map(|job| &mut job.rows)
+        .filter(is_located)
+        .collect();
+    let memory = read_each(
+        files,
+        rows.iter().map(|row| row.pid).collect(),
+        Memory::read,
+    );
+    for row in rows {
+        let near = row
+            .gpus
+            .iter()
+            .flat_map(|&gpu| node.gpu(gpu).pci.numa.iter().copied());
+        row.local_memory = memory
+            .get(&row.pid)
+            .and_then(|it| it.share_on(&near.collect::<Vec<_>>()));
+    }
+}

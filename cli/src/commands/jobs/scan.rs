@@ -1,0 +1,160 @@
+//! Finds the running steps and their processes in `/proc`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
+
+use gpu_affinity_core::env::Env;
+use gpu_affinity_core::node::{Directory, Files};
+use gpu_affinity_core::worker::WATCHER_NAME;
+use gpu_affinity_core::worker::claim::Claim;
+use gpu_affinity_core::worker::process::{self, Pid, Process};
+
+use super::membership::{Cgroup, titled};
+use super::patience::read_each;
+
+const STEPD: &str = "slurmstepd";
+/// No real tree of processes is deeper. Parents read at different moments could form a ring.
+const DEPTH: usize = 256;
+
+/// One process of a step.
+#[derive(Debug, Clone, Default)]
+pub struct Member {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub name: String,
+    pub uid: u32,
+    pub started: u64,
+    pub resident_kib: u64,
+    /// Whether slurmstepd is its parent, as far as can be seen.
+    pub is_task: bool,
+    /// Whether it only serves to place or to look: the watcher, this program, or what runs this program.
+    pub is_ours: bool,
+    /// Slurm's variables, ours, and those that select GPUs. Empty if they cannot be read.
+    pub env: Env,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Step {
+    pub job: u32,
+    pub name: String,
+    pub cgroup: Option<Cgroup>,
+    /// The oldest first.
+    pub members: Vec<Member>,
+}
+
+impl Step {
+    /// A variable of the oldest process that has it.
+    pub fn variable(&self, name: &str) -> Option<&String> {
+        self.members.iter().find_map(|member| member.env.get(name))
+    }
+}
+
+/// How a process is known to be in a step.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Cgroup(Cgroup),
+    /// Where Slurm makes no cgroups: below this slurmstepd.
+    Below(Pid),
+}
+
+/// The steps, by job and age. With a `viewer`, only that user's processes are looked at.
+pub fn steps(files: &Directory, viewer: Option<u32>) -> Vec<Step> {
+    let names = files.list("proc").unwrap_or_default();
+    let pids = names.iter().filter_map(|name| name.parse::<Pid>().ok());
+    let all: BTreeMap<Pid, Process> = pids
+        .filter_map(|pid| Some((pid, Process::read(files, pid)?)))
+        .filter(|(_, process)| !process.has_ended)
+        .collect();
+    let ancestors = |pid| successors(Some(pid), |pid| Some(all.get(pid)?.parent)).take(DEPTH);
+    let cgroup = |pid: Pid| Cgroup::parse(&files.text(&format!("proc/{pid}/cgroup")).ok()?);
+
+    // Anybody can take that name, but not as root.
+    let is_stepd =
+        |it: &&Process| it.name == STEPD && status(files, it.pid).is_some_and(|it| it.0 == 0);
+    let stepds = all.values().filter(is_stepd).map(|it| it.pid).collect();
+    let titles = read_each(files, stepds, |files, pid| {
+        titled(process::arguments(files, pid).first()?)
+    });
+    let job_ids: BTreeMap<String, u32> = (titles.iter())
+        .filter_map(|(&pid, &(job, _))| Some((cgroup(pid)?.job_path, job)))
+        .collect();
+
+    let own = files
+        .link("proc/self")
+        .ok()
+        .and_then(|pid| pid.parse().ok());
+    let lookers: BTreeSet<Pid> = own.into_iter().flat_map(ancestors).collect();
+    let mut places: BTreeMap<Place, Vec<Member>> = BTreeMap::new();
+    for process in all.values().filter(|it| !titles.contains_key(&it.pid)) {
+        let stepd = || ancestors(process.pid).find(|pid| titles.contains_key(pid));
+        let place = cgroup(process.pid)
+            .map(Place::Cgroup)
+            .or_else(|| stepd().map(Place::Below));
+        let Some(place) = place else { continue };
+        let visible = |&(uid, _): &(u32, u64)| viewer.is_none_or(|viewer| viewer == uid);
+        let Some((uid, resident_kib)) = status(files, process.pid).filter(visible) else {
+            continue;
+        };
+        places.entry(place).or_default().push(Member {
+            pid: process.pid,
+            parent: process.parent,
+            name: process.name.clone(),
+            uid,
+            started: process.started,
+            resident_kib,
+            // `hidepid` hides slurmstepd from a user.
+            is_task: titles.contains_key(&process.parent)
+                || process.parent > 1 && !all.contains_key(&process.parent),
+            is_ours: [WATCHER_NAME, "gpu-affinity"].contains(&&*process.name)
+                || lookers.contains(&process.pid),
+            env: Env::new(),
+        });
+    }
+
+    let pids = places.values().flatten().map(|member| member.pid).collect();
+    let mut variables = read_each(files, pids, |files, pid| {
+        process::variables(files, pid, is_wanted).ok()
+    });
+    let step = |(place, mut members): (Place, Vec<Member>)| {
+        members.sort_by_key(|member| (member.started, member.pid));
+        for member in &mut members {
+            member.env = variables.remove(&member.pid).unwrap_or_default();
+        }
+        let mut step = Step {
+            members,
+            ..Step::default()
+        };
+        match place {
+            Place::Below(stepd) => (step.job, step.name) = titles[&stepd].clone(),
+            Place::Cgroup(cgroup) => {
+                let by_variable = || step.variable("SLURM_JOB_ID")?.parse().ok();
+                let by_stepd = job_ids.get(&cgroup.job_path).copied();
+                step.job = cgroup.job_id().or(by_stepd).or_else(by_variable)?;
+                (step.name, step.cgroup) = (cgroup.step.clone(), Some(cgroup));
+            }
+        }
+        Some(step)
+    };
+    let mut steps: Vec<Step> = places.into_iter().filter_map(step).collect();
+    steps.sort_by_key(|step| (step.job, step.members[0].started));
+    steps
+}
+
+fn is_wanted(name: &str) -> bool {
+    name.starts_with("SLURM") || name.starts_with("GPU_AFFINITY_") || Claim::reads(name)
+}
+
+/// A process's real user, and its resident memory.
+fn status(files: &Directory, pid: Pid) -> Option<(u32, u64)> {
+    let text = files.text(&format!("proc/{pid}/status")).ok()?;
+    let first_word = |key| field(&text, key)?.split_whitespace().next();
+    let resident = first_word("VmRSS:").and_then(|kib| kib.parse().ok());
+    Some((first_word("Uid:")?.parse().ok()?, resident.unwrap_or(0)))
+}
+
+/// A line of a `status` file.
+pub fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(key)?.trim()))
+}

@@ -1,0 +1,88 @@
+//! The jobs, for a person.
+
+use gpu_affinity_core::limits::printable;
+use gpu_affinity_core::node::Node;
+use gpu_affinity_core::report::table;
+
+use super::Report;
+use super::verdict::Job;
+
+const HEADINGS: [&str; 10] = [
+    "JOB",
+    "STEP",
+    "USER",
+    "PID",
+    "COMMAND",
+    "GPU",
+    "EVIDENCE",
+    "CPUS",
+    "LOCALITY",
+    "LOCAL-MEMORY",
+];
+
+pub fn report(node: &Node, report: &Report, only_own: bool) -> String {
+    let host = &report.host;
+    if report.jobs.is_empty() {
+        let whose = if only_own { " of yours" } else { "" };
+        return format!("No job{whose} has a GPU on {host}.\n");
+    }
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    rows.extend(report.jobs.iter().flat_map(|job| cells(node, job)));
+    let mut text = if rows.len() > 1 {
+        table(&rows) + "\n"
+    } else {
+        String::new()
+    };
+    text.extend(report.jobs.iter().map(|job| verdict(job, host)));
+    text.extend(report.notes.iter().map(|note| format!("note: {note}\n")));
+    text
+}
+
+fn cells(node: &Node, job: &Job) -> impl Iterator<Item = Vec<String>> {
+    job.rows
+        .iter()
+        .zip(&job.localities)
+        .map(|(row, (locality, _))| {
+            let gpus = match &row.gpu_names(node)[..] {
+                [] => "unknown".into(),
+                [first, rest @ ..] if rest.len() > 1 => format!("{first} and {} more", rest.len()),
+                names => names.join(","),
+            };
+            vec![
+                job.id.to_string(),
+                printable(&row.step),
+                printable(&job.user),
+                row.pid.to_string(),
+                printable(&row.command),
+                gpus,
+                row.evidence.word().into(),
+                row.cpus.to_string(),
+                locality.to_string(),
+                row.local_memory
+                    .map_or("-".into(), |share| format!("{:.0}%", 100.0 * share)),
+            ]
+        })
+}
+
+fn verdict(job: &Job, host: &str) -> String {
+    let [local, _, unknown] = job.counts();
+    let mut text = format!("Job {} on {host}: {}", job.id, job.verdict());
+    text += &match job.rows.len() {
+        0 => ". No process is using its GPUs.\n".into(),
+        all if unknown > 0 => format!(". {local} of {all} local, {unknown} unknown.\n"),
+        all => format!(". {local} of {all} local.\n"),
+    };
+    if let Some(cause) = job.cause {
+        text += &format!(
+            "  Why: {}.\n  Remedy: {}.\n",
+            cause.reason(),
+            cause.remedy()
+        );
+    } else if job.rows.iter().any(|row| row.gpus.is_empty()) {
+        text +=
+            "  Why: no driver names the GPU, and from outside a task its variables do not tell.\n";
+    } else if unknown > 0 {
+        text += "  Why: the firmware does not say which CPUs are next to the GPU; see `gpu-affinity doctor`.\n";
+    }
+    text
+}

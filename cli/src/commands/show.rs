@@ -1,0 +1,146 @@
+//! `gpu-affinity show`: a task's real binding, from the kernel and its variables.
+
+use gpu_affinity_core::config::Spec;
+use gpu_affinity_core::env::{Changes, Env, list};
+use gpu_affinity_core::node::{GpuIndex, Node};
+use gpu_affinity_core::numbering::{self, Masks, OWN_DEVICES, VisibleGpus, device_numbers};
+use gpu_affinity_core::os::{bind, memory};
+use gpu_affinity_core::place::workers_gpus;
+use gpu_affinity_core::plan::{Locality, Memory, NicIndex, NumaIndex, Placement};
+use gpu_affinity_core::report::{MemoryRow, TaskRow};
+use gpu_affinity_core::worker::{Launcher, Worker};
+
+use crate::input::process::{machine_for, openable, own_env, parse_spec, settings_in_job};
+use crate::input::source::Source;
+use crate::outcome::Failure;
+use crate::render::tasks::print_tasks;
+
+/// Shown beside the variables that number the GPUs.
+const ALSO_SHOWN: [&str; 3] = [
+    "UCX_NET_DEVICES",
+    "NCCL_IB_HCA",
+    "CUDA_DEVICE_MAX_CONNECTIONS",
+];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// As for srun; `within=` says what counts as local
+    #[arg(long, value_name = "SPEC", value_parser = parse_spec)]
+    gpu_affinity: Option<Spec>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Prints this process's binding. Exits 1 if it has a GPU and is not known to be next to it.
+pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
+    let env = own_env();
+    let site = source.site()?;
+    let node = machine_for(source, &site, &env)?;
+    let openable = openable(source, &node);
+    let has_gpus = openable.as_ref().is_none_or(|gpus| !gpus.is_empty());
+    let visible = VisibleGpus::read(&node, openable, &env, Masks::All);
+    let worker = Worker::find(&env).ok();
+    let gpus = own_gpus(&node, &visible, &env, worker);
+
+    let cpus = bind::cpus_of(0).map_err(Failure::input)?;
+    let (machine, within) = (
+        NumaIndex::new(&node),
+        settings_in_job(&site, &env, args.gpu_affinity.as_ref())
+            .policy
+            .within,
+    );
+    let locality = machine.locality(&gpus, &cpus);
+    let verdict = match locality {
+        _ if !has_gpus => "this task can open no GPU".to_owned(),
+        _ if gpus.is_empty() => {
+            "not local: the variables select no GPU, or which is not certain".to_owned()
+        }
+        Locality::Unknown => {
+            "not known to be local: the firmware does not say which CPUs are next to the GPU"
+                .to_owned()
+        }
+        _ if locality.is_within(within) => "local: every CPU is next to the task's GPU".to_owned(),
+        _ => format!(
+            "not local: the CPUs next to the task's GPU are {}",
+            machine.local_cpus(&gpus, within)
+        ),
+    };
+    let devices = device_numbers(&node, &visible.openable, &env, &gpus).map(list);
+    let placement = Placement {
+        gpus,
+        cpus,
+        locality,
+        local: locality.is_within(within),
+        memory: Memory::default(),
+        nics: nics(&node, &env),
+    };
+    let variables: Changes = numbering::variables()
+        .chain(ALSO_SHOWN)
+        .map(|name| (name.to_owned(), env.get(name).cloned()))
+        .collect();
+    let mut row = TaskRow::new(
+        &node,
+        worker.map_or(0, |worker| worker.rank),
+        &placement,
+        variables,
+    );
+    row.devices = devices;
+    // A container may forbid the call.
+    row.memory = MemoryRow::new(memory::get().ok().as_ref());
+    print_tasks(&[row], &[verdict], args.json)?;
+    if placement.local || !has_gpus {
+        Ok(())
+    } else {
+        Err(Failure::refused(""))
+    }
+}
+
+/// The devices that the plugin or `exec` named, else those that a program would pick by its rank.
+fn own_gpus(
+    node: &Node,
+    visible: &VisibleGpus,
+    env: &Env,
+    worker: Option<Worker>,
+) -> Vec<GpuIndex> {
+    let shown = visible.by_device_number(node, env);
+    let named = env.get(OWN_DEVICES).and_then(|numbers| {
+        numbers
+            .split(',')
+            .map(|number| shown.get(number.parse::<usize>().ok()?).copied())
+            .collect::<Option<Vec<_>>>()
+    });
+    let mut own = match (named, worker) {
+        // Several devices, seen by the worker of another launcher, were named for that launcher.
+        (Some(named), _)
+            if named.len() == 1
+                || worker.is_none_or(|worker| worker.launcher == Launcher::Slurm) =>
+        {
+            named
+        }
+        (_, Some(worker)) if !worker.has_own_gpus => {
+            let mut each = workers_gpus(&worker, &shown);
+            each.swap_remove(worker.rank % each.len())
+        }
+        _ => shown,
+    };
+    own.sort_unstable();
+    own
+}
+
+fn nics(node: &Node, env: &Env) -> Vec<NicIndex> {
+    let named = env
+        .get("UCX_NET_DEVICES")
+        .or(env.get("GPU_AFFINITY_NICS"))
+        .map_or("", String::as_str);
+    let is_named = |&index: &usize| {
+        named
+            .split(',')
+            .any(|name| name == node.nics[index].to_string())
+    };
+    (0..node.nics.len())
+        .filter(is_named)
+        .map(NicIndex)
+        .collect()
+}

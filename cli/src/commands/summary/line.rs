@@ -1,0 +1,180 @@
+//! Reads the line that a GPU step leaves in the slurmd log.
+
+use gpu_affinity_core::limits;
+use gpu_affinity_core::report::FarCause;
+
+pub const PREFIX: &[u8] = b"gpu-affinity: ";
+/// Linux allows no longer user name.
+const NAME_BYTES: usize = 256;
+
+/// A line that has our prefix.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line<'a> {
+    /// A step whose tasks were counted.
+    Counted(Step<'a>),
+    Launcher,
+    Refused,
+    Error,
+    /// A step under `off`, which has no counts.
+    Off,
+    /// It begins as a step's line, but is cut or garbled.
+    Damaged,
+    /// A warning, or the prefix inside somebody else's message.
+    Other,
+}
+
+/// One step on one node.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Step<'a> {
+    pub mode: &'a str,
+    pub tasks: u64,
+    pub local_before: u64,
+    pub local_after: u64,
+    /// The plugin's first version logged none of these three.
+    pub user: Option<&'a str>,
+    pub partition: Option<&'a str>,
+    pub cause: Option<&'a str>,
+}
+
+/// Reads a line, given as what stands before the prefix and what stands after it.
+pub fn parse<'a>(before: &[u8], after: &'a [u8]) -> Line<'a> {
+    // Slurm's own errors quote file names that a user chose.
+    let in_error =
+        || memchr::memchr_iter(b':', before).any(|colon| before[..colon].ends_with(b"error"));
+    if !after.starts_with(b"job=") || in_error() {
+        return Line::Other;
+    }
+    // In a JSON log, a quote ends the message.
+    let message = &after[..memchr::memchr(b'"', after).unwrap_or(after.len())];
+    let text = str::from_utf8(message).ok();
+    text.and_then(fields).unwrap_or(Line::Damaged)
+}
+
+fn fields(text: &str) -> Option<Line<'_>> {
+    let mut words = Words(text.trim_ascii_end());
+    words.take("job=")?.parse::<u32>().ok()?;
+    words.take("step=")?;
+    let mode = words.take("mode=")?;
+    let result = words.take("result=")?;
+    let tasks = count(words.take("tasks=")?)?;
+    let local = match words.take("local_before=") {
+        Some(before) => Some((count(before)?, count(words.take("local_after=")?)?)),
+        None => None,
+    };
+    words
+        .take("traded=")
+        .filter(|&it| it == "yes" || it == "no")?;
+    let (user, partition) = (words.take("user="), words.take("partition="));
+    let gpus = words.take("gpus=");
+    let cause = words.take("cause=");
+    let is_whole = user.is_some() == gpus.is_some_and(|gpus| !gpus.is_empty())
+        && !cause.is_some_and(is_cut_cause)
+        && words.rest_are_fields();
+    if !is_whole {
+        return None;
+    }
+    Some(match (result, local) {
+        ("launcher", _) => Line::Launcher,
+        ("refused", _) => Line::Refused,
+        ("error", _) => Line::Error,
+        ("placed" | "kept", None) if mode == "off" => Line::Off,
+        ("placed" | "kept", Some((before, after))) if before.max(after) <= tasks => {
+            Line::Counted(Step {
+                mode,
+                tasks,
+                local_before: before,
+                local_after: after,
+                user,
+                partition,
+                cause,
+            })
+        }
+        _ => return None,
+    })
+}
+
+fn count(word: &str) -> Option<u64> {
+    let number = word.parse::<usize>().ok()?;
+    (number <= limits::TASKS).then_some(number as u64)
+}
+
+/// Any other word is kept, since a newer plugin may have written it.
+fn is_cut_cause(word: &str) -> bool {
+    let begins = |cause: &FarCause| cause.word() != word && cause.word().starts_with(word);
+    FarCause::ALL.iter().any(begins)
+}
+
+/// What is left of a line's `key=value` words, whose order is fixed.
+struct Words<'a>(&'a str);
+
+impl<'a> Words<'a> {
+    /// The next word's value, if it has this key. A bracket is the time stamp of another line, which
+    /// was written after this one was cut.
+    fn take(&mut self, key: &str) -> Option<&'a str> {
+        let rest = self.0.strip_prefix(key)?;
+        let length = memchr::memchr2(b' ', b'[', rest.as_bytes()).unwrap_or(rest.len());
+        if length > NAME_BYTES {
+            return None;
+        }
+        let (value, rest) = rest.split_at(length);
+        self.0 = rest.strip_prefix(' ').unwrap_or(rest);
+        Some(value)
+    }
+
+    /// Whether all that is left could be fields of a newer plugin.
+    fn rest_are_fields(&self) -> bool {
+        let is_key = |key: &str| key.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+        let is_field = |word: &str| {
+            word.len() <= NAME_BYTES && word.split_once('=').is_some_and(|(key, _)| is_key(key))
+        };
+        self.0.is_empty() || self.0.split(' ').all(is_field)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST_VERSION: &str =
+        "job=7 step=0 mode=auto result=placed tasks=4 local_before=0 local_after=2 traded=yes";
+
+    fn read(text: &str) -> Line<'_> {
+        parse(b"[7.0] ", text.as_bytes())
+    }
+
+    #[test]
+    fn a_line_cut_anywhere_is_never_misread() {
+        let whole = format!("{FIRST_VERSION} user=alice partition=gpu gpus=4 cause=job-cpus");
+        let mut counted = Vec::new();
+        for end in 0..=whole.len() {
+            let cut = &whole[..end];
+            if let Line::Counted(step) = read(cut) {
+                assert_eq!((step.tasks, step.local_before, step.local_after), (4, 0, 2));
+                counted.push((step.user, step.partition, step.cause));
+            }
+            let glued = format!("{cut}[2026-01-05T10:00:00.000] [8.0] done with job");
+            assert!(!matches!(read(&glued), Line::Counted(_)), "{glued}");
+        }
+        counted.dedup();
+        let (user, partition) = (Some("alice"), Some("gpu"));
+        let whole_lines = [
+            (None, None, None),
+            (user, partition, None),
+            (user, partition, Some("job-cpus")),
+        ];
+        assert_eq!(counted, whole_lines);
+    }
+
+    #[test]
+    fn fields_of_a_newer_plugin_are_passed_over() {
+        let line = format!("{FIRST_VERSION} user=a partition=b gpus=1 cause=new more_of=it");
+        assert!(matches!(read(&line), Line::Counted(step) if step.cause == Some("new")));
+    }
+
+    #[test]
+    fn counts_that_cannot_be_are_damage() {
+        for (right, wrong) in [("after=2", "after=5"), ("tasks=4", "tasks=99999999999")] {
+            assert_eq!(read(&FIRST_VERSION.replace(right, wrong)), Line::Damaged);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A capture: the files that the commands read on one machine, kept as one file.
+
+pub mod archive;
+mod record;
+pub mod redact;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use gpu_affinity_core::network::Network;
+use gpu_affinity_core::node::{FileError, Files, Node};
+use gpu_affinity_prolog::{evidence, has_nvswitch};
+
+use crate::input::links::NvLinkCounts;
+use snapshot::Snapshot;
+
+/// A machine, as the commands saw it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Capture {
+    /// What they read.
+    pub files: Snapshot,
+    /// What NVML told them.
+    pub nvlinks: NvLinkCounts,
+}
+
+/// Runs every reader of the machine, and keeps what they touch.
+pub fn record(machine: &dyn Files) -> (Snapshot, Result<Node, FileError>) {
+    let recorder = record::Recorder::new(machine);
+    let found = Node::discover(&recorder);
+    if let Ok(node) = &found {
+        has_nvswitch(&recorder, node);
+        Network::discover(&recorder, node);
+    }
+    // Only the reads matter here: `check` meets the same error in the capture.
+    let _ = evidence(&recorder);
+    (recorder.finish(), found)
+}

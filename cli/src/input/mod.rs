@@ -1,0 +1,12 @@
+//! Where a command's input comes from: the live machine, a directory, a capture or an export.
+
+pub mod capture;
+pub mod file;
+mod kind;
+pub mod links;
+pub mod lookalike;
+pub mod lstopo;
+pub mod process;
+mod site;
+pub mod source;
+pub mod xml;

@@ -1,0 +1,4 @@
+//! Output that several commands share.
+
+pub mod svg;
+pub mod tasks;

@@ -1,0 +1,219 @@
+//! `bench` against a stand-in runtime, on a machine with one NUMA node. The lab has four.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use gpu_affinity_testkit::rocm::{Listing, Rocm};
+use gpu_affinity_testkit::{Cpus, Kind, Machine, Slot, amd, intel, machines, nvidia};
+use serde_json::json;
+
+use crate::{PROGRAM, Ran, program, run, skipped};
+
+fn stand_in() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| {
+        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("runtime/lib");
+        std::fs::create_dir_all(&directory).unwrap();
+        // The names that are tried first, so that no real runtime on the host is.
+        for name in ["libcuda.so", "libamdhip64.so"] {
+            // Renamed into place, since another test process may have the old file loaded.
+            let fresh = directory.join(format!("{name}.{}", std::process::id()));
+            let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/seeing/runtime.c");
+            run(Command::new("cc")
+                .args(["-shared", "-fPIC", "-Wall", source, "-o"])
+                .arg(&fresh))
+            .exits(0);
+            std::fs::rename(fresh, directory.join(name)).unwrap();
+        }
+        directory
+    })
+}
+
+fn machine(gpus: [Slot; 2]) -> Machine {
+    let layout = Cpus {
+        sockets: 1,
+        numa_per_socket: 1,
+        ..Cpus::default()
+    };
+    Machine::new(layout).host_bridge("0000:a0", Some(0), gpus)
+}
+
+fn two_nvidia() -> Machine {
+    machine([nvidia(1), nvidia(0)])
+}
+
+/// Runs `bench` where the runtime lists the machine's GPUs in this order.
+fn bench(machine: &Machine, order: &[usize], words: &str, variables: &[(&str, &str)]) -> Ran {
+    // CUDA writes addresses in upper case.
+    let device = |&gpu: &usize| format!("{}=0 ", machine.gpus()[gpu].address).to_uppercase();
+    let tree = machine.tree();
+    run(program(&format!("bench --mib 1 {words} --node"))
+        .arg(tree.path())
+        .env("LD_LIBRARY_PATH", stand_in())
+        .env(
+            "STAND_IN_GPUS",
+            order.iter().map(device).collect::<String>(),
+        )
+        .envs(variables.iter().copied()))
+}
+
+/// The rates below need a host with one NUMA node, and the calls that a container may deny.
+fn host_can_copy() -> bool {
+    let is_denied = || {
+        let ran = bench(&two_nvidia(), &[0, 1], "--json", &[]);
+        ["not permitted", "not implemented"]
+            .iter()
+            .any(|it| ran.stdout.contains(it))
+    };
+    let unfit = Path::new("/sys/devices/system/node/node1").exists() || is_denied();
+    if unfit {
+        skipped("the host has several NUMA nodes, or denies mbind or move_pages");
+    }
+    !unfit
+}
+
+#[test]
+fn both_runtimes_are_measured_in_both_directions() {
+    if !host_can_copy() {
+        return;
+    }
+    for (machine, runtime) in [
+        (two_nvidia(), "cuda"),
+        (machine([amd(1, 128), amd(2, 129)]), "hip"),
+    ] {
+        let result = bench(&machine, &[0, 1], "--json", &[]).exits(0).json();
+        let rate = |rate: f64| json!({"median": rate, "low": rate, "high": rate});
+        let second = json!({"gpu": machine.gpus()[1].address.to_string(), "runtime": runtime, "device": 1,
+            "local_numa": [0], "fastest_numa": 0, "near_to_far": null, "verdict": "tie",
+            "bandwidth": [{"numa": 0, "to_gpu": rate(24.0), "from_gpu": rate(20.0)}]});
+        assert_eq!(result["gpus"][1], second);
+        assert_eq!(result["orders"][0]["verdict"], "agrees");
+    }
+}
+
+#[test]
+fn another_device_order_is_a_disagreement() {
+    for order in [&[1, 0][..], &[0]] {
+        bench(&two_nvidia(), order, "--order-only", &[])
+            .exits(1)
+            .says("CUDA does not list the GPUs as we expect");
+    }
+    let reversed = [("CUDA_VISIBLE_DEVICES", "1,0")];
+    bench(&two_nvidia(), &[1, 0], "--order-only", &reversed)
+        .exits(0)
+        .says("in the order that we expect");
+    let by_kfd = machine([amd(2, 129), amd(1, 128)]);
+    bench(&by_kfd, &[1, 0], "--order-only", &[]).exits(0);
+    bench(&by_kfd, &[0, 1], "--order-only", &[]).exits(1);
+}
+
+#[test]
+fn a_sick_runtime_is_named_and_what_was_measured_is_kept() {
+    if !host_can_copy() {
+        return;
+    }
+    let troubles = [
+        (
+            "busy",
+            "--json",
+            "CUDA: device 1: cuCtxSetCurrent: the device is busy",
+        ),
+        (
+            "crash",
+            "--json",
+            "CUDA: the runtime crashed while measuring device 1",
+        ),
+        (
+            "hang",
+            "--json --timeout 8",
+            "no answer for 8 s while measuring device 1",
+        ),
+    ];
+    for (trouble, words, message) in troubles {
+        let ran = bench(
+            &two_nvidia(),
+            &[0, 1],
+            words,
+            &[("STAND_IN_TROUBLE", trouble)],
+        );
+        let result = ran.exits(2).says(message).json();
+        assert_eq!(result["gpus"].as_array().unwrap().len(), 1, "{trouble}");
+    }
+}
+
+#[test]
+fn without_a_runtime_it_says_what_is_missing() {
+    let no_device = [("STAND_IN_TROUBLE", "no-device")];
+    let ran = bench(&two_nvidia(), &[], "--json", &no_device).exits(2);
+    assert_eq!(ran.says("CUDA: cuInit: no device is detected").stdout, "");
+    bench(&machine([intel(128, 1), intel(129, 1)]), &[], "--json", &[])
+        .exits(2)
+        .says("Intel's");
+
+    let installed = run(Command::new("/sbin/ldconfig").arg("-p")).stdout;
+    if installed.contains("libcuda.") || installed.contains("libamdhip64.") {
+        return skipped("the host has a real runtime");
+    }
+    let nowhere = [("LD_LIBRARY_PATH", ""), ("ROCM_PATH", "/nowhere")];
+    bench(&two_nvidia(), &[], "--json", &nowhere)
+        .exits(2)
+        .says("libcuda.so.1 cannot be loaded");
+    let amd = machine([amd(1, 128), amd(2, 129)]);
+    bench(&amd, &[], "--json", &nowhere)
+        .exits(2)
+        .says("set ROCM_PATH");
+    let prefix = stand_in().parent().unwrap().to_str().unwrap();
+    bench(
+        &amd,
+        &[0, 1],
+        "--order-only",
+        &[nowhere[0], ("ROCM_PATH", prefix)],
+    )
+    .exits(0);
+}
+
+#[test]
+fn real_hip_lists_the_gpus_as_we_expect() {
+    let Some(rocm) = Rocm::new("bench's order") else {
+        return;
+    };
+    let host = rocm.host(&machines::mi250());
+    let masks: [&[(&str, &str)]; 3] = [
+        &[],
+        &[("ROCR_VISIBLE_DEVICES", "5,0,3")],
+        &[
+            ("ROCR_VISIBLE_DEVICES", "5,0,3"),
+            ("HIP_VISIBLE_DEVICES", "2,0"),
+        ],
+    ];
+    for (mask, count) in masks.into_iter().zip([8, 3, 2]) {
+        let hip = Listing::of(host.command(rocm.lister()).envs(mask.iter().copied())).hip;
+        let mut bench = host.command(PROGRAM);
+        bench
+            .envs(mask.iter().copied())
+            .args(program("bench --order-only --json").get_args());
+        let order = json!({"runtime": "hip", "listed": hip, "expected": hip, "verdict": "agrees"});
+        assert_eq!(run(&mut bench).exits(0).json()["orders"], json!([order]));
+        assert_eq!(
+            (hip.len(), hip.is_sorted() && mask.is_empty()),
+            (count, false)
+        );
+    }
+
+    // A map of another machine, whose KFD counts in PCI order.
+    let mut other = machines::mi250();
+    for (kfd_node, gpu) in (8..).zip(other.gpus_mut()) {
+        if let Kind::Amd(amd) = &mut gpu.kind {
+            amd.kfd_node = kfd_node;
+        }
+    }
+    let tree = other.tree();
+    let mut bench = host.command(PROGRAM);
+    bench
+        .args(program("bench --order-only --node").get_args())
+        .arg(tree.path());
+    run(&mut bench)
+        .exits(1)
+        .says("HIP does not list the GPUs as we expect");
+}

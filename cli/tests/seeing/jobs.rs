@@ -1,0 +1,192 @@
+//! `jobs`, on processes that are written into a tree.
+
+use std::fs;
+
+use gpu_affinity_testkit::machines::{lab_sparse_amd, lab_sparse_nvidia};
+use serde_json::json;
+
+use crate::node::{Node, V2};
+use crate::run;
+
+/// A step with all four GPUs, and then one of four tasks in it.
+const WHOLE: &str = "SLURM_GPUS_ON_NODE=4 SLURM_STEP_GPUS=0,1,2,3 CUDA_VISIBLE_DEVICES=0,1,2,3";
+pub const ONE_OF_FOUR: &str = "SLURM_GTIDS=0,1,2,3 SLURM_GPUS_ON_NODE=4 SLURM_STEP_GPUS=0,1,2,3";
+const PLACED: [&str; 4] = ["12-13", "14-15", "4-5", "6-7"];
+
+fn nvidia() -> Node {
+    Node::new(lab_sparse_nvidia(), V2)
+}
+
+#[test]
+fn a_step_is_found_under_every_layout_of_cgroups_and_under_none() {
+    let layouts = [
+        V2,
+        "0::/system.slice/slurmstepd.scope/sBTHMAPXWW7X00/step_0/user/task_0",
+        "5:cpuset:/slurm/uid_1000/job_7/step_0\n0::/system.slice/slurmd.service",
+        "0::/system.slice/slurmd.service",
+    ];
+    for cgroup in layouts {
+        let node = Node::new(lab_sparse_nvidia(), cgroup);
+        node.task(
+            0,
+            "python",
+            "12-13",
+            &format!("SLURM_ARRAY_JOB_ID=5 SLURM_ARRAY_TASK_ID=2 {ONE_OF_FOUR}"),
+        );
+        // The user's variable must not outweigh slurmstepd's title.
+        let environ = node.tree.path().join("proc/100/environ");
+        let forged = fs::read_to_string(&environ)
+            .unwrap()
+            .replace("JOB_ID=7", "JOB_ID=9");
+        fs::write(environ, forged).unwrap();
+        let found = node.json();
+        let row = json!({"job": 7, "step": "0", "user": found["jobs"][0]["user"], "pid": 100, "command": "python",
+            "gpus": [node.machine.gpus()[0].address.to_string()], "evidence": "variables", "cpus": "12-13",
+            "locality": "numa", "local_memory": 0.25});
+        assert_eq!(found["processes"], json!([row]), "{cgroup}");
+        for name in ["7", "5_2"] {
+            run(&mut node.jobs(name))
+                .exits(0)
+                .says("Job 7 on n1: local. 1 of 1 local.");
+        }
+        run(&mut node.jobs("9"))
+            .exits(2)
+            .says("srun --jobid=9 --overlap");
+    }
+}
+
+#[test]
+fn a_wrapper_that_reverses_the_gpus_is_flagged() {
+    let node = nvidia();
+    for (rank, cpus) in (0..).zip(PLACED) {
+        let wrapped = format!(
+            "CUDA_VISIBLE_DEVICES={} GPU_AFFINITY_SET=x {ONE_OF_FOUR}",
+            3 - rank
+        );
+        node.task(rank, "python", cpus, &wrapped);
+    }
+    assert_eq!(
+        node.rows(),
+        [
+            "100 [3] remote",
+            "101 [2] remote",
+            "102 [1] remote",
+            "103 [0] remote"
+        ]
+    );
+    run(&mut node.jobs(""))
+        .exits(0)
+        .says("far. 0 of 4 local.\n  Why: a wrapper");
+}
+
+#[test]
+fn a_launchers_workers_stand_for_it_and_their_helpers_do_not() {
+    let node = nvidia();
+    node.task(0, "torchrun", "0-15", WHOLE);
+    for (rank, cpus) in (0..).zip(["12-15", "0-15"]) {
+        let worker = format!("LOCAL_RANK={rank} LOCAL_WORLD_SIZE=2 {WHOLE}");
+        node.process(210 + rank, 100, "python", cpus, &worker);
+        node.process(200 + rank, 210 + rank, "loader", "0-15", &worker);
+    }
+    node.process(300, 1, "gpu-affinity-wa", "0-15", "");
+    assert_eq!(node.rows(), ["210 [0] numa", "211 [1] remote"]);
+}
+
+#[test]
+fn one_far_thread_makes_a_process_far() {
+    let node = nvidia();
+    node.task(0, "python", "12-13", ONE_OF_FOUR);
+    node.put("proc/100/task/150/status", "Cpus_allowed_list:\t8\n");
+    assert_eq!(node.json()["processes"][0]["cpus"], "8,12-13");
+    assert_eq!(node.rows(), ["100 [0] socket"]);
+    run(&mut node.jobs("--gpu-affinity within=socket"))
+        .exits(0)
+        .says("1 of 1 local");
+}
+
+#[test]
+fn a_mask_counts_over_the_gpus_that_the_task_can_open() {
+    let node = nvidia();
+    node.task(
+        0,
+        "python",
+        "4-5",
+        "SLURM_GPUS_ON_NODE=1 SLURM_STEP_GPUS=1 CUDA_VISIBLE_DEVICES=0",
+    );
+    assert_eq!(node.rows(), ["100 [3] numa"]);
+    node.put("etc/cgroup.conf", "ConstrainDevices=no\n");
+    assert_eq!(node.rows(), ["100 [0] remote"]);
+    // Without Slurm's files, either could be true.
+    node.put("etc/cgroup.conf", "ConstrainDevices=yes\n");
+    node.put("etc/gres.conf", "");
+    assert_eq!(node.rows(), ["100 [] unknown"]);
+}
+
+#[test]
+fn a_gpu_that_slurm_bound_to_a_task_is_unknown_unless_the_plugin_names_it() {
+    let node = nvidia();
+    let bound = "SLURM_GTIDS=0,1 SLURM_GPUS_ON_NODE=2 SLURM_STEP_GPUS=0 CUDA_VISIBLE_DEVICES=0";
+    node.task(0, "python", "4-5", bound);
+    let named = format!(
+        "GPU_AFFINITY_GPUS={} {bound}",
+        node.machine.gpus()[3].address
+    );
+    node.task(1, "python", "6-7", &named);
+    assert_eq!(node.rows(), ["100 [] unknown", "101 [3] numa"]);
+    assert_eq!(node.json()["processes"][0]["local_memory"], json!(null));
+    run(&mut node.jobs(""))
+        .exits(0)
+        .says("unknown. 1 of 2 local, 1 unknown.");
+}
+
+#[test]
+fn the_driver_outweighs_the_variables() {
+    let node = Node::new(lab_sparse_amd(), V2);
+    node.task(
+        0,
+        "ray",
+        "0-15",
+        "SLURM_GPUS_ON_NODE=4 SLURM_STEP_GPUS=0,1,2,3",
+    );
+    node.process(200, 100, "ray::Actor", "12-15", "");
+    let kfd = "sys/class/kfd/kfd";
+    fs::create_dir_all(node.tree.path().join(kfd).join("proc")).unwrap();
+    run(&mut node.jobs("")).exits(0).says("Job 7 on n1: idle.");
+
+    // KFD's node 7 is GPU 1, and its node 4 is device 0.
+    for (kfd_node, bytes) in [(7, 8u64 << 30), (4, 300 << 20)] {
+        let id = node
+            .tree
+            .path()
+            .join(format!("{kfd}/topology/nodes/{kfd_node}/gpu_id"));
+        let id = fs::read_to_string(id).unwrap();
+        node.put(
+            &format!("{kfd}/proc/200/vram_{}", id.trim()),
+            &bytes.to_string(),
+        );
+    }
+    assert_eq!(node.rows(), ["200 [1] numa"]);
+    assert_eq!(node.json()["processes"][0]["evidence"], "driver");
+}
+
+#[test]
+fn a_job_without_near_cpus_is_told_so() {
+    let node = nvidia();
+    node.task(0, "python", "0-1", ONE_OF_FOUR);
+    let cpuset = "sys/fs/cgroup/system.slice/slurmstepd.scope/job_7/cpuset.cpus.effective";
+    for (cpus, cause) in [("0-7", "job-cpus"), ("0-15", "not-placed")] {
+        node.put(cpuset, cpus);
+        assert_eq!(node.json()["jobs"][0]["cause"], cause);
+    }
+}
+
+#[test]
+fn jobs_without_gpus_and_bad_words_are_answered() {
+    let node = nvidia();
+    node.task(0, "make", "0-1", "");
+    run(&mut node.jobs("")).exits(0).says("has a GPU on n1.");
+    run(&mut node.jobs("seven"))
+        .exits(2)
+        .says("such as 70 or 70_2");
+    run(&mut node.jobs("--json --prometheus")).exits(2);
+}

@@ -1,0 +1,202 @@
+//! `summary`, on logs in the forms that sites keep them in.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use gpu_affinity_testkit::docs;
+use serde_json::{Value, json};
+
+use crate::{Ran, program, run};
+
+/// Seven steps of alice's and bob's, less the prefix.
+const STEPS: [&str; 7] = [
+    "job=7 step=batch mode=auto result=launcher tasks=1 local_before=0 local_after=0 traded=no user=alice partition=gpu gpus=4",
+    "job=7 step=0 mode=auto result=placed tasks=4 local_before=0 local_after=4 traded=yes user=alice partition=gpu gpus=4",
+    "job=8 step=0 mode=report result=placed tasks=4 local_before=1 local_after=4 traded=yes user=alice partition=gpu gpus=4",
+    "job=9 step=0 mode=near result=kept tasks=2 local_before=0 local_after=0 traded=no user=bob partition=shared gpus=2 cause=job-cpus",
+    "job=10 step=0 mode=auto result=kept tasks=2 local_before=1 local_after=1 traded=no user=bob partition=gpu gpus=2 cause=user-binding",
+    "job=11 step=0 mode=strict result=refused tasks=1 traded=no user=bob partition=shared gpus=1",
+    "job=12 step=0 mode=off result=kept tasks=4 traded=no user=bob partition=gpu gpus=4",
+];
+
+fn written(frame: impl Fn(&str) -> String) -> String {
+    STEPS
+        .map(|step| frame(&format!("gpu-affinity: {step}")))
+        .concat()
+}
+
+fn log() -> String {
+    written(|message| format!("[2026-01-05T10:00:00.000] [7.0] {message}\n"))
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Runs in a directory that holds these files, as `0`, `1` and so on. The first is also stdin.
+fn summary(words: &str, files: &[&[u8]]) -> Ran {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, bytes) in files.iter().enumerate() {
+        fs::write(directory.path().join(name.to_string()), bytes).unwrap();
+    }
+    let stdin = File::open(directory.path().join("0")).unwrap();
+    run(program(format!("summary {words}").trim())
+        .current_dir(&directory)
+        .stdin(stdin))
+}
+
+fn totals(bytes: impl AsRef<[u8]>) -> Value {
+    summary("--json 0", &[bytes.as_ref()]).exits(0).json()
+}
+
+#[test]
+fn the_totals_are_those_of_the_steps() {
+    let totals = totals(log());
+    let all = json!({"steps": 4, "tasks": 12, "local_before": 2, "local_after": 9});
+    assert_eq!(totals["total"], all);
+    let users = json!({
+        "alice": {"steps": 2, "tasks": 8, "local_before": 1, "local_after": 8, "ran_far": 3, "main_cause": null},
+        "bob": {"steps": 2, "tasks": 4, "local_before": 1, "local_after": 1, "ran_far": 3, "main_cause": "job-cpus"},
+    });
+    assert_eq!(totals["users"], users);
+    let numbers = [
+        ("/partitions/gpu/tasks", 10),
+        ("/partitions/shared/ran_far", 2),
+        ("/modes/report/local_after", 4),
+        ("/causes/job-cpus/tasks", 2),
+        ("/causes/user-binding/tasks", 1),
+        ("/launchers", 1),
+        ("/refused", 1),
+        ("/off", 1),
+    ];
+    for (pointer, number) in numbers {
+        assert_eq!(totals.pointer(pointer), Some(&json!(number)), "{pointer}");
+    }
+}
+
+#[test]
+fn the_manual_shows_what_it_prints() {
+    let blocks = docs::page("docs/monitoring.md").blocks;
+    let is_ours = |block: &&docs::Block| block.marker.ends_with("seeing/summary.rs");
+    let block = blocks.iter().find(is_ours).expect("the transcript");
+    block.replay(|_| summary("0", &[log().as_bytes()]).exits(0).stdout);
+}
+
+#[test]
+fn every_form_of_a_log_gives_the_same_totals() {
+    let (clean, expected) = (log(), totals(log()));
+    let (first, second) = clean.split_at(clean.len() / 2);
+    let forms: [(&str, Vec<u8>); 9] = [
+        ("gzip", gzip(&clean)),
+        ("two gzip members", [gzip(first), gzip(second)].concat()),
+        (
+            "journalctl",
+            written(|it| format!("Jan 05 10:00:00 n1 slurmstepd[99]: {it}\n")).into(),
+        ),
+        ("journalctl -o cat", written(|it| format!("{it}\n")).into()),
+        (
+            "journalctl -o json",
+            written(|it| format!("{}\n", json!({"MESSAGE": it, "_PID": "9"}))).into(),
+        ),
+        (
+            "pdsh",
+            written(|it| format!("n1: [2026-01-05T10:00:00.000] [7.0] {it}  \n")).into(),
+        ),
+        (
+            "Windows",
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")).into(),
+        ),
+        ("no last newline", clean.trim_end().into()),
+        (
+            "truncated in place",
+            [vec![0; 1 << 20], clean.clone().into()].concat(),
+        ),
+    ];
+    for (name, bytes) in forms {
+        assert_eq!(totals(&bytes), expected, "{name}");
+        assert_eq!(
+            summary("--json", &[&bytes]).json(),
+            expected,
+            "{name} on stdin"
+        );
+    }
+}
+
+#[test]
+fn logs_add_up_and_a_file_named_twice_counts_once() {
+    let files: [&[u8]; 3] = [&log().into_bytes(), &gzip(&log()), &log().into_bytes()];
+    let totals = summary("--json - 1 2 ./2", &files).exits(0).json();
+    assert_eq!(totals["total"]["tasks"], 36);
+}
+
+#[test]
+fn lines_of_the_first_version_are_counted() {
+    let old = "[7.0] gpu-affinity: job=7 step=0 mode=auto result=placed tasks=4 local_before=0 local_after=3 traded=yes\n\
+        [7.batch] gpu-affinity: job=7 step=batch mode=auto result=launcher tasks=1 local_before=0 local_after=0 traded=no\n\
+        [8.0] gpu-affinity: job=8 step=0 mode=auto result=error tasks=1 traded=no\n";
+    let totals = totals(old);
+    let all = json!({"steps": 1, "tasks": 4, "local_before": 0, "local_after": 3});
+    assert_eq!(totals["total"], all);
+    assert_eq!(totals["users"]["(unrecorded)"]["tasks"], 4);
+    assert_eq!(totals["causes"]["(unrecorded)"]["tasks"], 1);
+    assert_eq!(
+        (&totals["launchers"], &totals["errors"]),
+        (&json!(1), &json!(1))
+    );
+}
+
+#[test]
+fn other_lines_cut_lines_and_bad_bytes_are_passed_over_and_counted() {
+    let step = STEPS[1];
+    let mut bytes = format!(
+        "[..] Launching batch job 7 for UID 1000\n\
+        [7.0] gpu-affinity: job 7: bad word \"x gpu-affinity: {step}\"\n\
+        [7.0] error: execve(): gpu-affinity: {step}\n\
+        [7.0] gpu-affinity: {}\n\
+        [7.0] gpu-affinity: {}[2026-01-05T10:00:00.000] slurmd started\n",
+        &step[..70],
+        &step[..step.len() - 22],
+    )
+    .into_bytes();
+    bytes.extend(b"\xff\xfe\x00 noise\n[7.0] gpu-affinity: job=7 step=\xff mode=auto\n");
+    bytes.extend(log().as_bytes());
+    let found = totals(bytes);
+    assert_eq!(found["total"], totals(log())["total"]);
+    assert_eq!(found["lines"], json!({"used": 7, "other": 4, "damaged": 3}));
+}
+
+#[test]
+fn a_gzip_file_that_is_cut_short_counts_as_far_as_it_goes() {
+    let second = gzip(&log());
+    let bytes = [&gzip(&log()), &second[..12]].concat();
+    let ran = summary("--json 0", &[&bytes])
+        .exits(0)
+        .says("0: the gzip data is damaged");
+    assert_eq!(ran.json()["total"]["tasks"], 12);
+    assert_eq!(ran.json()["damaged_files"], 1);
+}
+
+#[test]
+fn what_is_no_log_is_named() {
+    summary("0 absent", &[b""])
+        .exits(2)
+        .says("absent: No such file");
+    summary(".", &[b""]).exits(2).says("it is a directory");
+    summary("0", &[b"\xfd7zXZ\0\0\x04"])
+        .exits(2)
+        .says("xzcat FILE | gpu-affinity summary");
+    summary("0", &[b"\xff\xfe[\0"]).exits(2).says("UTF-16");
+    summary("0", &[b""])
+        .exits(0)
+        .says("No GPU step is in these logs");
+}
+
+#[test]
+fn a_name_cannot_steer_the_terminal() {
+    let log = log().replace("alice", "a\u{1b}c\u{202e}b");
+    summary("0", &[log.as_bytes()]).exits(0).says("a?c?b");
+}
