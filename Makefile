@@ -1,54 +1,68 @@
-# Each target first installs what it needs (scripts/setup). CONTRIBUTING.md describes them.
-#   SLURM_VERSION=24.11   the Slurm release to build for; by default the installed one
-#   PREFIX, DESTDIR       where `make install` puts things
+# Each target first installs what it needs (scripts/setup). docs/testing.md and docs/releases.md
+# describe them.
+#   PREFIX, SYSCONFDIR, DESTDIR   where `make install` puts things
+#   SLURM_VERSION=24.11           pin the plugin to one Slurm release; by default it serves all checked ones
+#   REVISION=2                    the revision in a package's version
+#   PORTABLE=yes or no            link for glibc 2.28, or for this host's; packages default to yes
 
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc
+REVISION ?= 1
 export PREFIX SYSCONFDIR DESTDIR
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-# The lab builds for other releases in $(TARGET)/release, so what is to be installed is kept apart.
+# The lab builds too, with other settings, so what is to be installed is kept apart.
 DIST := $(TARGET)/dist
-SLURM_VERSION ?= $(shell srun --version 2>/dev/null | grep -oE '[0-9]{2}\.[0-9]{2}' | head -n1)
+FILES := libgpu_affinity.so gpu-affinity gpu-affinity-prolog gpu-affinity-watcher
+PRODUCT := --locked --workspace --exclude gpu-affinity-lab
 
 .PHONY: build demo test quick test-long lint bench bench-lab install uninstall deb rpm check-aarch64 clean
 .NOTPARALLEL:
 
 build:
+ifeq ($(PORTABLE),yes)
+	scripts/setup build portable
+	scripts/build-portable $(TARGET)/portable release $(PRODUCT)
+	install -D -t $(DIST) $(addprefix $(TARGET)/portable/,$(FILES))
+else
 	scripts/setup build
-	$(if $(SLURM_VERSION),SLURM_VERSION=$(SLURM_VERSION)) cargo build --locked --release --workspace --exclude gpu-affinity-lab
-	install -D -t $(DIST) $(addprefix $(TARGET)/release/,libgpu_affinity.so gpu-affinity gpu-affinity-prolog)
+	cargo build --release $(PRODUCT)
+	install -D -t $(DIST) $(addprefix $(TARGET)/release/,$(FILES))
+endif
+	@packaging/warn-if-declined $(DIST)/libgpu_affinity.so
 
 demo:
-	scripts/setup build lab
+	scripts/setup build portable lab
 	cargo run --locked -p gpu-affinity-lab --bin demo
 
+# The guests come second, since some of the other tests measure time.
 test:
-	scripts/setup build test lab
-	cargo test --locked --workspace --no-fail-fast
+	scripts/setup build portable test lab
+	cargo test $(PRODUCT) --no-fail-fast; status=$$?; scripts/test-lab && exit $$status
 
 quick:
 	scripts/setup build test
-	cargo test --locked --workspace --exclude gpu-affinity-lab
+	cargo test $(PRODUCT)
 
-# The planner's properties and the parsers of users' input again, at length.
+# The property tests again at length, and the tests that `make test` ignores for their length.
 test-long:
-	scripts/setup build test
-	PROPTEST_CASES=100000 cargo test --locked --release -p gpu-affinity-testkit --test planner
+	scripts/setup build portable test lab
+	PROPTEST_CASES=100000 cargo test --locked --release -p gpu-affinity-testkit
+	cargo test $(PRODUCT) --no-fail-fast --tests -- --ignored; status=$$?; scripts/test-lab long && exit $$status
 
 lint:
 	scripts/setup build lint
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	grep -rlE '^#!/bin/(ba)?sh' --exclude='*.rs' --exclude='*.md' .ci scripts packaging tests | xargs shellcheck -x
+	scripts/lint-scripts
 
 bench:
 	scripts/setup build test
-	cargo bench --locked --workspace --bench plan --bench prolog
+	cargo bench $(PRODUCT) --no-fail-fast --bench '*'
 
 bench-lab:
-	scripts/setup build lab
+	scripts/setup build portable lab
 	cargo bench --locked --workspace --bench launch
 
 # Under sudo, install what the user has built: root should not run cargo in a user's tree.
@@ -58,13 +72,10 @@ install: $(if $(SUDO_USER),,build)
 uninstall:
 	packaging/uninstall
 
-# One package for the chosen or installed release; with neither, one for each tested release.
 deb rpm:
-	scripts/setup build $@
-	for release in $(or $(SLURM_VERSION),22.05 24.11); do \
-	    $(MAKE) build SLURM_VERSION=$$release && \
-	    packaging/$@/build $(DIST) $$release $(TARGET)/packages || exit; \
-	done
+	scripts/setup $@
+	$(MAKE) build PORTABLE=$(or $(PORTABLE),yes)
+	packaging/$@/build $(DIST) $(TARGET)/packages $(REVISION)
 
 check-aarch64:
 	scripts/setup build

@@ -12,11 +12,14 @@
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod conda;
 pub mod cpulist;
 mod device;
 pub mod docs;
+pub mod edits;
 mod machine;
 pub mod machines;
+pub mod rocm;
 mod slot;
 pub mod timing;
 mod tree;

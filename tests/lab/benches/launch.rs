@@ -1,24 +1,28 @@
 //! What the plugin adds to a step's launch under real Slurm: its time, and slurmstepd's memory.
 //!
-//! On a shared host, launches vary by ten times what the plugin costs. So it is also timed with many
-//! copies loaded, each of which does the whole work. `LAB_PAIRS` sets how many pairs of runs are timed.
+//! On a shared host, launches vary by ten times what the plugin costs. So it is timed with many
+//! copies loaded, each of which does the whole work. `LAB_PAIRS` sets how many pairs of GPU steps are
+//! timed, and a third as many pairs have no GPU.
 
 use std::process::ExitCode;
 
-use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release};
+use gpu_affinity_lab::{Boot, Guest, PLUGIN, Release, built};
 
 const CPU_SRUN: &str = "srun -n4";
 const GPU_SRUN: &str = "srun -n4 -c2 --gpus=4 --exclusive";
 const COPIES: usize = 20;
 const PAIRS_A_SCRIPT: usize = 10;
-/// The plugin is to add less than this to the step without GPUs, in percent.
-const TIME_TARGET: f64 = 2.0;
+const PAIRS: usize = 120;
+/// The plugin is to add at most this to the GPU step, in percent.
+const GPU_TARGET: f64 = 2.5;
+/// And this to the step without GPUs.
+const CPU_TARGET: f64 = 2.0;
 /// And less than this to slurmstepd, in KiB.
 const MEMORY_TARGET: u64 = 2_000_000 / 1024;
 
 fn main() -> ExitCode {
     let pairs: usize =
-        std::env::var("LAB_PAIRS").map_or(100, |pairs| pairs.parse().expect("a number"));
+        std::env::var("LAB_PAIRS").map_or(PAIRS, |pairs| pairs.parse().expect("a number"));
     let missed = std::thread::scope(|scope| {
         let start = |release| scope.spawn(move || measure(release, pairs));
         let guests: Vec<_> = Release::selected().into_iter().map(start).collect();
@@ -40,24 +44,35 @@ fn measure(release: Release, pairs: usize) -> bool {
     guest
         .root("for pid in $(pgrep -x 'slurm.*|munged'); do taskset -apc 0 $pid; done")
         .ok();
-    let most = report(&guest, CPU_SRUN, COPIES, "auto", pairs);
     // Under `auto`, the first copy would leave the others nothing to move.
-    report(&guest, GPU_SRUN, COPIES, "report", pairs.div_ceil(5));
-    report(&guest, CPU_SRUN, 1, "auto", pairs);
-    most < TIME_TARGET && with.saturating_sub(without) < MEMORY_TARGET
+    let targets = [
+        (
+            "a GPU step",
+            report(&guest, GPU_SRUN, "report", pairs) <= GPU_TARGET,
+        ),
+        (
+            "a step without GPUs",
+            report(&guest, CPU_SRUN, "auto", pairs.div_ceil(3)) <= CPU_TARGET,
+        ),
+        ("memory", with.saturating_sub(without) < MEMORY_TARGET),
+    ];
+    for (name, _) in targets.iter().filter(|(_, is_met)| !is_met) {
+        println!("[{release}] MISSED the target for {name}");
+    }
+    targets.iter().all(|(_, is_met)| *is_met)
 }
 
 /// Prints what one copy adds to a step, and returns the top of the interval, in percent.
-fn report(guest: &Guest, srun: &str, copies: usize, mode: &str, pairs: usize) -> f64 {
-    let plugstack = install_copies(guest, copies, mode);
+fn report(guest: &Guest, srun: &str, mode: &str, pairs: usize) -> f64 {
+    let plugstack = install_copies(guest, mode);
     let times: Vec<[f64; 2]> = (0..pairs.div_ceil(PAIRS_A_SCRIPT))
         .flat_map(|_| time_pairs(guest, srun, &plugstack))
         .collect();
     let [_, alone, _] = median(times.iter().map(|[_, without]| *without));
-    let percent = |[with, without]: &[f64; 2]| 100.0 * (with / without - 1.0) / copies as f64;
+    let percent = |[with, without]: &[f64; 2]| 100.0 * (with / without - 1.0) / COPIES as f64;
     let [low, added, high] = median(times.iter().map(percent));
     println!(
-        "[{}] {srun} true: {alone:.0} ms alone; with {copies} loaded, each adds {added:.2}% (95%: {low:.2} to {high:.2}; {} pairs)",
+        "[{}] {srun} true: {alone:.0} ms alone; with {COPIES} loaded, each adds {added:.2}% (95%: {low:.2} to {high:.2}; {} pairs)",
         guest.release,
         times.len()
     );
@@ -65,22 +80,35 @@ fn report(guest: &Guest, srun: &str, copies: usize, mode: &str, pairs: usize) ->
 }
 
 /// Returns the plugstack.conf that loads them, having seen that each one runs.
-fn install_copies(guest: &Guest, copies: usize, mode: &str) -> String {
+fn install_copies(guest: &Guest, mode: &str) -> String {
+    let plugin = std::fs::read(built().join("libgpu_affinity.so")).expect("the plugin");
+    for copy in 1..=COPIES {
+        guest.put(&format!("{PLUGIN}.{copy}"), renamed(&plugin, copy), 0o755);
+    }
     let line = |copy| format!("optional {PLUGIN}.{copy} default={mode}\n");
-    let plugstack: String = (1..=copies).map(line).collect();
+    let plugstack: String = (1..=COPIES).map(line).collect();
     let script = format!(
         "set -e
-        for copy in $(seq {copies}); do install {PLUGIN} {PLUGIN}.$copy; done
         echo '{plugstack}' >/etc/slurm/plugstack.conf
         : >/var/log/slurm/n1.log
         {GPU_SRUN} true"
     );
-    guest.root(&script).ok();
-    assert_eq!(
-        guest.slurmd_log("n1").matches("local_after=").count(),
-        copies
-    );
+    assert_eq!(guest.root(&script).ok().stderr, "");
+    let log = guest.slurmd_log("n1");
+    assert_eq!(log.matches("local_after=").count(), COPIES, "{log}");
     plugstack
+}
+
+/// The plugin under a name of its own, and so with its own option, lock and saved facts. Slurm would
+/// otherwise take time to complain of each copy's option, in srun and again in slurmstepd.
+fn renamed(plugin: &[u8], copy: usize) -> Vec<u8> {
+    // A compiler may split a name into words of eight bytes.
+    let (old, new) = (b"gpu-affi", format!("g{copy:02}-affi"));
+    let mut renamed = plugin.to_vec();
+    for start in (0..plugin.len()).filter(|&start| plugin[start..].starts_with(old)) {
+        renamed[start..][..old.len()].copy_from_slice(new.as_bytes());
+    }
+    renamed
 }
 
 /// The median, between the ends of its 95% interval by the sign test.

@@ -1,40 +1,80 @@
 //! Builds the product as it ships, so that it runs in every guest.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
-use std::sync::OnceLock;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, OnceLock};
 
-use crate::host::{check, lock, say, setting, workspace};
-use crate::{Release, image};
+use tempfile::TempDir;
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
+use crate::Release;
+use crate::host::{check, lock, say, setting, target, workspace};
+
 /// The C library of the oldest guest.
 const GUEST_GLIBC: [u32; 2] = [2, 36];
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     "libgpu_affinity.so",
     "gpu-affinity",
     "gpu-affinity-prolog",
+    "gpu-affinity-watcher",
     "lab-agent",
     "probe",
 ];
 
-/// A directory with the plugin for `release`, the two programs and the lab's own, named as cargo
-/// names them. They are built once a process.
-pub fn artefacts(release: Release) -> PathBuf {
-    static BUILT: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
-    BUILT[release as usize]
-        .get_or_init(|| build(release))
-        .clone()
+/// A directory with the plugin, the programs and the lab's own, named as cargo names them. They are
+/// built once a process, and serve every release.
+pub fn built() -> PathBuf {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| build(None)).clone()
 }
 
-fn build(release: Release) -> PathBuf {
-    let target = workspace().join(setting("CARGO_TARGET_DIR").unwrap_or("target".into()));
-    let _lock = lock(&target.join("lab"));
-    let profile = setting("LAB_PROFILE").unwrap_or("release".into());
-    say(format!("lab: building for Slurm {release} ({profile})"));
+/// Like [`built`], with the plugin that `SLURM_VERSION` pins to one release.
+pub fn pinned(release: Release) -> PathBuf {
+    static BUILT: Mutex<BTreeMap<Release, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut built = BUILT.lock().expect("the earlier build to have succeeded");
+    let directory = built.entry(release).or_insert_with(|| build(Some(release)));
+    directory.clone()
+}
 
-    let mut cargo = Command::new(env!("CARGO"));
+/// What `make deb` or `make rpm` packs, from [`built`] or [`pinned`]. The directory holds the file.
+pub fn package(kind: &str, pin: impl Into<Option<Release>>, revision: u32) -> (TempDir, PathBuf) {
+    let out = tempfile::tempdir().expect("a temporary directory");
+    let mut script = Command::new(workspace().join("packaging").join(kind).join("build"));
+    script.arg(pin.into().map_or_else(built, pinned));
+    check(
+        script
+            .arg(out.path())
+            .arg(revision.to_string())
+            .stdout(Stdio::null()),
+    );
+    let file = fs::read_dir(&out).into_iter().flatten().flatten().next();
+    (out, file.expect("a package").path())
+}
+
+fn build(pin: Option<Release>) -> PathBuf {
+    let target = target();
+    let _lock = lock(&target.join("lab/build"));
+    let profile = setting("LAB_PROFILE").unwrap_or("release".into());
+    let name = pin.map_or("every release".into(), |release| release.to_string());
+    let kept = target.join("lab/build").join(name.replace(' ', "-"));
+    // Each change of pin links the plugin again, so the programs of one scripts/test-lab share builds.
+    let (run, stamp) = (setting("LAB_RUN"), kept.join("run"));
+    if run.is_some() && fs::read_to_string(&stamp).ok() == run {
+        return kept;
+    }
+    say(format!("lab: building the product for {name} ({profile})"));
+
+    // An unoptimised build is for a quick turn, so it shares cargo's usual one if the guests can run that.
+    let (mut cargo, built);
+    if profile == "dev" && host_glibc()[..] <= GUEST_GLIBC[..] {
+        (cargo, built) = (Command::new(env!("CARGO")), target.join("debug"));
+        cargo.arg("build");
+    } else {
+        let script = workspace().join("scripts/build-portable");
+        (cargo, built) = (Command::new(script), target.join("lab/build/portable"));
+        cargo.arg(&built).arg(&profile);
+    }
     // A test inherits its own package's variables, which would make build scripts run again.
     for (name, _) in std::env::vars_os() {
         let inherited = [
@@ -50,23 +90,20 @@ fn build(release: Release) -> PathBuf {
             cargo.env_remove(name);
         }
     }
-    cargo
-        .current_dir(workspace())
-        .env("SLURM_VERSION", release.to_string());
-    cargo.args(["build", "--workspace", "--profile", &profile]);
-    let mut built = target.clone();
-    if host_glibc()[..] > GUEST_GLIBC[..] {
-        link_against_bookworm(&mut cargo);
-        built.push(TARGET);
-    }
-    check(&mut cargo);
+    match pin {
+        Some(release) => cargo.env("SLURM_VERSION", release.to_string()),
+        None => cargo.env_remove("SLURM_VERSION"),
+    };
+    check(cargo.current_dir(workspace()).arg("--workspace"));
 
-    built.push(if profile == "dev" { "debug" } else { &profile });
-    let kept = target.join("lab").join(release.to_string());
     fs::create_dir_all(&kept).expect("a writable target directory");
+    // By rename, since another test program may be reading or running the last copy.
     for file in FILES {
-        fs::copy(built.join(file), kept.join(file)).unwrap_or_else(|e| panic!("{file}: {e}"));
+        fs::copy(built.join(file), kept.join("new"))
+            .and_then(|_| fs::rename(kept.join("new"), kept.join(file)))
+            .unwrap_or_else(|error| panic!("{file}: {error}"));
     }
+    fs::write(stamp, run.unwrap_or_default()).expect("a writable target directory");
     kept
 }
 
@@ -80,20 +117,4 @@ fn host_glibc() -> Vec<u32> {
         .split([' ', '.'])
         .filter_map(|part| part.parse().ok())
         .collect()
-}
-
-/// With `--target`, the flags spare build scripts, which run on the host.
-fn link_against_bookworm(cargo: &mut Command) {
-    let root = image::part("sysroot", "bookworm").join("root");
-    let libraries = root.join("usr/lib/x86_64-linux-gnu");
-    let flags = [
-        format!("-Clink-arg=--sysroot={}", root.display()),
-        format!("-Clink-arg=-B{}", libraries.display()),
-        format!("-Lnative={}", libraries.display()),
-    ];
-    cargo
-        .args(["--target", TARGET])
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .env("PKG_CONFIG_SYSROOT_DIR", &root)
-        .env("PKG_CONFIG_LIBDIR", libraries.join("pkgconfig"));
 }

@@ -1,15 +1,11 @@
 //! Many named cases in one boot.
 
+use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::host::{say, setting};
+use crate::host::{lock, say, setting, target, try_lock};
 use crate::{Boot, Guest, Release};
-
-/// srun 24.11 now and then loses the output of a step that ends at once, with no plugin loaded too.
-/// A case that fails so is run once more.
-const SLURMS_OWN_RACE: &str = "aborted before step completely launched";
 
 /// One check, which fails by panicking.
 pub struct Case {
@@ -43,6 +39,7 @@ pub fn run(boot: &Boot, cases: &[Case]) {
 /// Runs the cases in order on each release, goes on after a failure, and panics at the end if any failed.
 ///
 /// Every case starts from `boot.site` with idle nodes, and fails if it leaves one drained.
+/// None is run twice: what srun says of its own rare faults, it also says when slurmstepd crashes.
 /// `LAB_CASES` (parts of names, with commas between) and `LAB_RELEASE` narrow the run.
 pub fn run_on(releases: &[Release], boot: &Boot, cases: &[Case]) {
     let filter = setting("LAB_CASES").unwrap_or_default();
@@ -52,18 +49,15 @@ pub fn run_on(releases: &[Release], boot: &Boot, cases: &[Case]) {
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
         for &release in releases {
-            let wanted = if Release::selected().contains(&release) {
-                &wanted[..]
-            } else {
-                &[]
-            };
-            if wanted.len() < cases.len() {
-                let skipped = cases.len() - wanted.len();
+            let runs_as = release.runs_as().filter(|_| !wanted.is_empty());
+            let skipped = cases.len() - runs_as.map_or(0, |_| wanted.len());
+            if skipped > 0 {
                 say(format!(
-                    "[{release}] {skipped} cases skipped by LAB_CASES or LAB_RELEASE"
+                    "[{release}] {skipped} cases skipped by LAB_CASES, LAB_RELEASE or LAB_SLURM"
                 ));
             }
-            if !wanted.is_empty() {
+            if let Some(release) = runs_as {
+                let wanted = &wanted;
                 threads.push(scope.spawn(move || one_boot(release, boot, wanted)));
             }
         }
@@ -79,35 +73,22 @@ pub fn run_on(releases: &[Release], boot: &Boot, cases: &[Case]) {
 }
 
 fn one_boot(release: Release, boot: &Boot, cases: &[&Case]) -> Vec<String> {
-    let _turn = Turn::wait();
+    let _turn = turn();
     let guest = Guest::boot(release, boot);
     let mut failures = Vec::new();
     for case in cases {
-        let start = Instant::now();
-        let attempt = || {
-            catch_unwind(AssertUnwindSafe(|| {
-                guest.configure(|_| boot.site.clone());
-                (case.check)(&guest);
-                guest.clear_jobs();
-            }))
-        };
-        let mut result = attempt();
-        if result
-            .as_ref()
-            .is_err_and(|panic| message(&**panic).contains(SLURMS_OWN_RACE))
-        {
-            say(format!(
-                "[{release}] {} ... run again: srun said \"{SLURMS_OWN_RACE}\"",
-                case.name
-            ));
-            guest.restart_slurm();
-            result = attempt();
-        }
+        let (start, cpu) = (Instant::now(), guest.cpu_time());
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            guest.configure(|_| boot.site.clone());
+            (case.check)(&guest);
+            guest.clear_jobs();
+        }));
         let verdict = if result.is_ok() { "ok" } else { "FAILED" };
         say(format!(
-            "[{release}] {} ... {verdict} ({:.1?})",
+            "[{release}] {} ... {verdict} ({:.1?}, {:.1?} of CPU)",
             case.name,
-            start.elapsed()
+            start.elapsed(),
+            guest.cpu_time().saturating_sub(cpu)
         ));
         if let Err(panic) = result {
             say(message(&*panic));
@@ -116,6 +97,10 @@ fn one_boot(release: Release, boot: &Boot, cases: &[&Case]) -> Vec<String> {
             guest.restart_slurm();
         }
     }
+    let cpu = guest.cpu_time();
+    say(format!(
+        "[{release}] the guest took {cpu:.0?} of CPU, with its boot"
+    ));
     failures
 }
 
@@ -128,29 +113,18 @@ fn message(panic: &(dyn std::any::Any + Send)) -> String {
     )
 }
 
-/// Leave to run a guest. Each takes a whole core, so there are `LAB_GUESTS` at a time, or two.
-struct Turn;
-
-static RUNNING: Mutex<usize> = Mutex::new(0);
-static ENDED: Condvar = Condvar::new();
-
-impl Turn {
-    fn wait() -> Self {
-        let most = setting("LAB_GUESTS")
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(2)
-            .max(1);
-        let running = RUNNING.lock().expect("no panic under this lock");
-        *ENDED
-            .wait_while(running, |n| *n >= most)
-            .expect("no panic under this lock") += 1;
-        Self
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        *RUNNING.lock().expect("no panic under this lock") -= 1;
-        ENDED.notify_one();
+/// Waits for leave to run a guest, which lasts until the file is closed. Each guest takes a whole
+/// core, so all the test programs of one checkout together run `LAB_GUESTS` at a time, or two.
+fn turn() -> File {
+    let most = setting("LAB_GUESTS").map_or(2, |text| text.parse().expect("LAB_GUESTS: a number"));
+    let turns = target().join("lab/turns");
+    // Those who wait are served in order, more or less, by the kernel's queue for this lock.
+    let _first_in_line = lock(&turns);
+    loop {
+        if let Some(turn) = (0..most.max(1)).find_map(|n: u32| try_lock(&turns.join(n.to_string())))
+        {
+            return turn;
+        }
+        std::thread::sleep(Duration::from_millis(200));
     }
 }

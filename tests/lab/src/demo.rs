@@ -5,30 +5,61 @@ use gpu_affinity_testkit::{Machine, cpulist};
 use crate::{Guest, Task, count_local};
 
 const JOB: &str = "srun --exclusive -n4 -c2 --gpus=4";
+const LAUNCHERS_JOB: &str = "srun --exclusive -n1 -c16 --gpus=4";
 
-/// Runs the job without the plugin and with it, and tabulates both.
+/// Starts four workers with torchrun's variables. Each gives a watcher `PATIENCE` seconds to narrow
+/// it to one core. None ends before all have reported, or the others would get its CPUs.
+const LAUNCHER: &str = r#"#!/usr/bin/python3
+import os, sys, time
+if "LOCAL_RANK" in os.environ:
+    end = time.time() + int(os.environ["PATIENCE"])
+    while len(os.sched_getaffinity(0)) > 2 and time.time() < end:
+        time.sleep(0.05)
+    os.spawnvp(os.P_WAIT, "probe", ["probe"])
+    os.close(int(sys.argv[2]))
+    sys.exit(len(os.read(int(sys.argv[1]), 1)))
+pipe = os.pipe()
+for end in pipe:
+    os.set_inheritable(end, True)
+command = [sys.argv[0], *map(str, pipe)]
+ranks = [dict(os.environ, LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE="4") for rank in range(4)]
+workers = [os.spawnve(os.P_NOWAIT, command[0], command, env) for env in ranks]
+os.close(pipe[1])
+for worker in workers:
+    os.waitpid(worker, 0)
+"#;
+
+/// Runs a job of tasks and a launcher's job, without the plugin and with it, and tabulates them.
 pub fn demo(guest: &Guest) -> String {
-    let site = guest.site();
+    let (site, machine) = (guest.site(), guest.machine());
+    let run = |command: &str| guest.user(command).ok().tasks();
     guest.configure(|site| site.plugstack(""));
-    let alone = placement(guest, "Slurm alone", JOB);
+    guest.put("/usr/local/bin/launcher", LAUNCHER, 0o755);
+    let tasks_alone = run(&format!("{JOB} probe"));
+    let workers_alone = run(&format!("PATIENCE=0 {LAUNCHERS_JOB} launcher"));
     guest.configure(|_| site);
-    let strict = placement(
-        guest,
-        "With the plugin",
-        &format!("{JOB} --gpu-affinity=strict"),
-    );
-    format!("{alone}\n{strict}")
+    let [job, launchers_job] =
+        [JOB, LAUNCHERS_JOB].map(|job| format!("{job} --gpu-affinity=strict"));
+    let tasks = run(&format!("{job} probe"));
+    let workers = run(&format!("PATIENCE=60 {launchers_job} launcher"));
+    format!(
+        "Slurm alone: {JOB}\n{}\nWith the plugin: {job}\n{}\n\
+         With a launcher like torchrun: {launchers_job}\n{}  {} of {} do under Slurm alone\n",
+        table("task", &tasks_alone, &machine),
+        table("task", &tasks, &machine),
+        table("rank", &workers, &machine),
+        count_local(&workers_alone, &machine),
+        workers_alone.len()
+    )
 }
 
-fn placement(guest: &Guest, title: &str, command: &str) -> String {
-    let machine = guest.machine();
-    let tasks = guest.user(&format!("{command} probe")).ok().tasks();
-    let mut text = format!("{title}: {command}\n");
+fn table(noun: &str, tasks: &[Task], machine: &Machine) -> String {
+    let mut text = String::new();
     let head = [
-        "task",
+        noun,
         "GPU",
         "GPU's CPUs",
-        "task's CPUs",
+        &format!("{noun}'s CPUs"),
         "memory",
         "NIC",
         "local",
@@ -36,12 +67,15 @@ fn placement(guest: &Guest, title: &str, command: &str) -> String {
     .map(String::from);
     for [task, gpu, near, cpus, memory, nic, local] in [head]
         .into_iter()
-        .chain(tasks.iter().map(|task| row(task, &machine)))
+        .chain(tasks.iter().map(|task| row(task, machine)))
     {
         text += &format!("  {task:6}{gpu:14}{near:12}{cpus:13}{memory:10}{nic:10}{local}\n");
     }
-    let local = count_local(&tasks, &machine);
-    text + &format!("  {local} of {} tasks run next to their GPU\n", tasks.len())
+    let local = count_local(tasks, machine);
+    text + &format!(
+        "  {local} of {} {noun}s run next to their GPU\n",
+        tasks.len()
+    )
 }
 
 fn row(task: &Task, machine: &Machine) -> [String; 7] {

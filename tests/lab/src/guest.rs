@@ -11,7 +11,7 @@ use crate::host::{pack, say, workspace};
 use crate::protocol::{Output, Request, User};
 use crate::qemu::{self, Qemu};
 use crate::slurm::State;
-use crate::{Release, Site, artefacts};
+use crate::{Release, Site, built};
 
 /// Generous, since an emulated machine on a busy host can be ten times slower than usual.
 pub(crate) const LIMIT: Duration = Duration::from_secs(180);
@@ -23,6 +23,8 @@ pub struct Boot {
     pub site: Site,
     /// Mount cgroup v1 rather than v2.
     pub cgroup_v1: bool,
+    /// Boot systemd, and run Slurm through its own units, on one node with cgroup v2.
+    pub systemd: bool,
     /// Lay the description's devices over QEMU's own. GPU device files are made either way.
     pub overlay: bool,
     /// Install the plugin, the CLI and the prolog under `/usr/local`.
@@ -40,6 +42,7 @@ impl Default for Boot {
         Self {
             site: Site::default(),
             cgroup_v1: false,
+            systemd: false,
             overlay: true,
             install: true,
             cpu: "Westmere,vendor=GenuineIntel".into(),
@@ -110,6 +113,10 @@ impl Guest {
         qemu::console(self.dir.path())
     }
 
+    pub(crate) fn cpu_time(&self) -> Duration {
+        self.qemu.borrow().cpu_time()
+    }
+
     pub(crate) fn script(&self, user: User, script: &str, limit: Duration) -> Output {
         let request = Request::Run {
             user,
@@ -139,7 +146,7 @@ impl Guest {
 
 /// Fills the shared directory with `init`, and with the archive that it unpacks in `/usr/local`.
 fn stage(release: Release, boot: &Boot, dir: &Path) {
-    let (built, scripts) = (artefacts(release), workspace().join("tests/lab/guest"));
+    let (built, scripts) = (built(), workspace().join("tests/lab/guest"));
     let mut files = vec![
         (scripts.join("init"), "share/init"),
         (scripts.join("lab-devices"), "local/sbin/lab-devices"),
@@ -156,6 +163,10 @@ fn stage(release: Release, boot: &Boot, dir: &Path) {
             ),
             (built.join("gpu-affinity"), "local/bin/gpu-affinity"),
             (
+                built.join("gpu-affinity-watcher"),
+                "local/lib/gpu-affinity/gpu-affinity-watcher",
+            ),
+            (
                 built.join("gpu-affinity-prolog"),
                 "local/sbin/gpu-affinity-prolog",
             ),
@@ -168,4 +179,9 @@ fn stage(release: Release, boot: &Boot, dir: &Path) {
             .unwrap_or_else(|error| panic!("{}: {error}", from.display()));
     }
     pack(&dir.join("local"), dir.join("share/local.tar"));
+    if let Some(prefix) = release.prefix() {
+        pack(&prefix, dir.join("share/slurm.tar"));
+        let name = prefix.as_os_str().as_encoded_bytes();
+        fs::write(dir.join("share/slurm.prefix"), name).expect("a writable share");
+    }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use gpu_affinity_testkit::docs::workspace;
+use rustix::fs::{FlockOperation, flock};
 
 /// Prints a line at once, past the test harness's capture.
 pub fn say(line: impl AsRef<str>) {
@@ -27,12 +28,36 @@ pub(crate) fn setting(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Cargo's target directory.
+pub(crate) fn target() -> PathBuf {
+    workspace().join(setting("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
 /// Keeps other threads and processes out of `dir` until the result is dropped.
 pub(crate) fn lock(dir: &Path) -> File {
+    flocked(dir, FlockOperation::LockExclusive).expect("flock")
+}
+
+/// Like [`lock`], or `None` if it is held.
+pub(crate) fn try_lock(dir: &Path) -> Option<File> {
+    flocked(dir, FlockOperation::NonBlockingLockExclusive)
+}
+
+fn flocked(dir: &Path, operation: FlockOperation) -> Option<File> {
     fs::create_dir_all(dir).unwrap_or_else(|error| panic!("{}: {error}", dir.display()));
     let file = File::open(dir).expect("the directory just made");
-    rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).expect("flock");
-    file
+    flock(&file, operation).ok().map(|()| file)
+}
+
+/// Runs a command on the host for its standard output, and panics if it fails.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {errors}");
+    String::from_utf8_lossy(&output.stdout).into()
 }
 
 /// Packs the contents of `dir` for the guest, where one large read is far cheaper than many small.

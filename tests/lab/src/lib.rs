@@ -20,6 +20,7 @@ mod demo;
 mod guest;
 pub mod host;
 mod image;
+pub mod judge;
 pub mod protocol;
 mod qemu;
 mod release;
@@ -27,7 +28,7 @@ mod site;
 mod slurm;
 mod task;
 
-pub use build::artefacts;
+pub use build::{built, package, pinned};
 pub use cases::{Case, run, run_on};
 pub use demo::demo;
 pub use guest::{Boot, Guest};

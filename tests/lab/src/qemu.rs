@@ -34,6 +34,15 @@ impl Qemu {
         Self { child, replies }
     }
 
+    /// The host's CPU time that the guest has taken, which a busy host does not lengthen.
+    pub fn cpu_time(&self) -> Duration {
+        let stat =
+            fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap_or_default();
+        // Fields 14 and 15, in hundredths of a second.
+        let ticks = stat.split(' ').skip(13).take(2).flat_map(str::parse::<u64>);
+        Duration::from_millis(10 * ticks.sum::<u64>())
+    }
+
     pub fn send(&mut self, request: &Request) {
         let line = serde_json::to_string(request).expect("plain data") + "\n";
         // A dead guest shows as a missing reply.
@@ -78,10 +87,11 @@ fn command(release: Release, boot: &Boot) -> Command {
     let disk = image::part("root", release.suite()).join("root.img");
     let machine = &boot.site.machine;
     let [sockets, cores, threads] = geometry(machine);
-    // One emulator thread for all 16 CPUs is several times faster than one each.
+    // One emulator thread for all 16 CPUs is several times faster than one each. Without RDRAND,
+    // munged waits while the kernel gathers entropy.
     let mut words = format!(
         "-nodefaults -display none -no-reboot -M q35,kernel-irqchip=split -accel tcg,thread=single \
-         -cpu {} -m {MEMORY_MIB} -smp sockets={sockets},cores={cores},threads={threads} \
+         -cpu {},+rdrand -m {MEMORY_MIB} -smp sockets={sockets},cores={cores},threads={threads} \
          -serial file:console",
         boot.cpu
     );
@@ -113,9 +123,10 @@ fn command(release: Release, boot: &Boot) -> Command {
     let disk = disk.display().to_string().replace(',', ",,");
     // QEMU caches translated code by address, so `norandmaps` halves the time of a step.
     let append = format!(
-        "console=ttyS0 loglevel=3 panic=-1 mitigations=off nokaslr norandmaps no_timer_check nowatchdog \
+        "console=ttyS0 loglevel=3 panic=-1 mitigations=off rodata=off nokaslr norandmaps no_timer_check nowatchdog \
          tsc=reliable rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests init_on_alloc=0 \
-         numa_balancing=disable transparent_hugepage=never audit=0 lab_cgroup={} {}",
+         numa_balancing=disable transparent_hugepage=never audit=0 lab_init={} lab_cgroup={} {}",
+        if boot.systemd { "systemd" } else { "script" },
         if boot.cgroup_v1 { "v1" } else { "v2" },
         boot.kernel_args
     );

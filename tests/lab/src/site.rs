@@ -2,10 +2,21 @@
 
 use gpu_affinity_testkit::{Machine, cpulist, machines};
 
+use crate::Boot;
+
 /// Where the lab installs the plugin.
 pub const PLUGIN: &str = "/usr/local/lib/gpu-affinity/gpu_affinity.so";
 /// Where the lab installs the prolog.
 pub const PROLOG: &str = "/usr/local/sbin/gpu-affinity-prolog";
+
+/// The account and the directories that Debian's units expect.
+const FOR_UNITS: [&str; 5] = [
+    "SlurmdSpoolDir=/var/lib/slurm/slurmd",
+    "SlurmUser=slurm",
+    "StateSaveLocation=/var/lib/slurm/slurmctld",
+    "SlurmctldPidFile=/var/lib/slurm/slurmctld/pid",
+    "SlurmdPidFile=/run/slurmd.pid",
+];
 
 /// A cluster's configuration. Start from the default, and chain the methods.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +37,8 @@ pub struct Site {
     pub plugstack: String,
     /// The text of gpu-affinity.toml, or no such file.
     pub toml: Option<String>,
+    /// Whether only the controller has Slurm's files, and sends them to the nodes.
+    pub configless: bool,
 }
 
 impl Default for Site {
@@ -41,6 +54,7 @@ impl Default for Site {
             gres_conf: None,
             plugstack: String::new(),
             toml: None,
+            configless: false,
         }
         .plugin("")
     }
@@ -98,12 +112,30 @@ impl Site {
         }
     }
 
+    /// Moves Slurm's files to the controller. gpu-affinity.toml stays on the node.
+    pub fn configless(self) -> Self {
+        Self {
+            configless: true,
+            ..self
+        }
+        .slurm("SlurmctldParameters=enable_configless")
+    }
+
+    /// Where Slurm's files are.
+    pub(crate) fn directory(&self) -> &'static str {
+        if self.configless {
+            "/etc/controller"
+        } else {
+            "/etc/slurm"
+        }
+    }
+
     pub(crate) fn node_names(&self) -> Vec<String> {
         (1..=self.nodes).map(|n| format!("n{n}")).collect()
     }
 
     /// The files that Slurm's daemons read only when they start.
-    pub(crate) fn daemon_files(&self, cgroup_v1: bool) -> [(&'static str, String); 3] {
+    pub(crate) fn daemon_files(&self, boot: &Boot) -> Vec<(&'static str, String)> {
         let [sockets, cores, threads] = geometry(&self.machine);
         let gpus = self.machine.gpus().len();
         let gres = if gpus > 0 {
@@ -111,7 +143,12 @@ impl Site {
         } else {
             String::new()
         };
-        let mut slurm = self.slurm_conf.join("\n") + "\n";
+        let mut lines = self.slurm_conf.clone();
+        if boot.systemd {
+            assert_eq!(self.nodes, 1, "Slurm's unit runs one slurmd");
+            FOR_UNITS.iter().for_each(|line| replace(&mut lines, line));
+        }
+        let mut slurm = lines.join("\n") + "\n";
         for (port, name) in (7001..).zip(self.node_names()) {
             slurm += &format!(
                 "NodeName={name} Port={port} Sockets={sockets} CoresPerSocket={cores} \
@@ -119,8 +156,10 @@ impl Site {
                 self.node_options
             );
         }
-        let version = if cgroup_v1 {
+        let version = if boot.cgroup_v1 {
             "v1"
+        } else if boot.systemd {
+            "v2"
         } else {
             "v2\nIgnoreSystemd=yes"
         };
@@ -132,11 +171,15 @@ impl Site {
             .gres_conf
             .clone()
             .unwrap_or_else(|| gres_conf(&self.machine));
-        [
+        let mut files = vec![
             ("slurm.conf", slurm),
             ("cgroup.conf", cgroup),
             ("gres.conf", gres),
-        ]
+        ];
+        if self.configless {
+            files.push(("plugstack.conf", self.plugstack.clone()));
+        }
+        files
     }
 }
 

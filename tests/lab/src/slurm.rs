@@ -15,7 +15,7 @@ pub(crate) struct State {
     wanted: Site,
     applied: bool,
     devices: Option<Machine>,
-    daemons: Option<[(&'static str, String); 3]>,
+    daemons: Option<Vec<(&'static str, String)>>,
 }
 
 impl State {
@@ -137,18 +137,30 @@ impl Guest {
             self.lay_devices(&site.machine);
             self.state.borrow_mut().devices = Some(site.machine.clone());
         }
+        let toml = "/etc/slurm/gpu-affinity.toml";
+        match &site.toml {
+            Some(text) => self.write(toml, text.as_bytes(), 0o644),
+            None => drop(self.script(User::Root, &format!("rm -rf {toml}"), LIMIT)),
+        }
         let etc = |name: &str, text: &str| {
-            self.write(&format!("/etc/slurm/{name}"), text.as_bytes(), 0o644);
+            self.write(
+                &format!("{}/{name}", site.directory()),
+                text.as_bytes(),
+                0o644,
+            );
         };
         etc("plugstack.conf", &site.plugstack);
-        match &site.toml {
-            Some(text) => etc("gpu-affinity.toml", text),
-            None => drop(self.script(User::Root, "rm -rf /etc/slurm/gpu-affinity.toml", LIMIT)),
-        }
-        let files = site.daemon_files(self.boot.cgroup_v1);
+        let files = site.daemon_files(&self.boot);
         files.iter().for_each(|(name, text)| etc(name, text));
         if self.state.borrow().daemons.as_ref() != Some(&files) {
-            let restart = format!("lab-slurm restart {}", site.node_names().join(" "));
+            let mut restart = format!("lab-slurm restart {}", site.node_names().join(" "));
+            if site.configless {
+                restart = format!(
+                    "rm -f /etc/slurm/*.conf && CONFIGLESS={}/slurm.conf {restart} &&
+                    until [ -e /run/slurm/conf/slurm.conf ]; do sleep 0.2; done",
+                    site.directory()
+                );
+            }
             self.script(User::Root, &restart, LIMIT).ok();
             self.await_idle_nodes();
             self.state.borrow_mut().daemons = Some(files);

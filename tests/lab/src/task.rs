@@ -18,8 +18,10 @@ pub struct Task {
     pub host: String,
     /// `Cpus_allowed_list`.
     pub cpus: BTreeSet<u32>,
-    /// The policy as `numa_maps` spells it: `default`, `prefer:3`, `prefer (many):1,3`, `bind:3`.
+    /// The policy as `numa_maps` spells it: `default`, `local`, `prefer:3`, `prefer (many):1,3`, `bind:3`.
     pub memory: String,
+    /// The NUMA nodes that its heap is on.
+    pub pages: BTreeSet<u32>,
     /// The GPU device files that it may open.
     pub devices: BTreeSet<String>,
     /// Its environment.
@@ -39,6 +41,7 @@ impl Output {
                     "host" => task.host = value.into(),
                     "cpus" => task.cpus = cpulist::parse(value),
                     "memory" => task.memory = value.into(),
+                    "pages" => task.pages = value.split(',').flat_map(str::parse).collect(),
                     "devices" => {
                         task.devices = value.split_terminator(',').map(Into::into).collect()
                     }

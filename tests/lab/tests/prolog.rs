@@ -126,6 +126,19 @@ fn report_and_a_broken_toml_drain_nothing(guest: &Guest) {
     }
 }
 
+fn the_toml_is_the_plugins_and_placements_tables_do_not_matter(guest: &Guest) {
+    install_gpus(guest);
+    guest.configure(|site| site.plugin("config=/etc/slurm/other.toml"));
+    guest.put("/etc/slurm/other.toml", REPORT, 0o644);
+    assert_eq!(guest.user(JOB).ok().stdout, "started\n");
+    assert_eq!(drain_reason(guest), "");
+
+    guest.put("/etc/slurm/other.toml", "[nic]\nalow = []\n", 0o644);
+    assert_ne!(guest.user(JOB).status, 0);
+    assert_eq!(drain_reason(guest), REASON);
+    resume(guest);
+}
+
 fn a_health_check_drains_the_node_with_no_job(guest: &Guest) {
     install_gpus(guest);
     let program = format!("HealthCheckProgram={PROLOG}");
@@ -208,6 +221,7 @@ fn amd_iommu_translating() {
         translation_fails_the_job_and_drains_the_node,
         an_admins_reason_survives,
         report_and_a_broken_toml_drain_nothing,
+        the_toml_is_the_plugins_and_placements_tables_do_not_matter,
     ];
     run_on(&[Release::V22_05], &boot(CpuVendor::Amd, ""), &cases);
 }

@@ -20,6 +20,12 @@ pub fn write(machine: &Machine, tree: &Tree) {
                     tree.text(&dir, "phys_state", physical);
                     tree.text(&dir, "link_layer", &port.link_layer);
                     tree.text(&dir, "rate", &port.rate);
+                    // The default subnet, then the port's own GUID.
+                    let gid = format!(
+                        "fe80:0000:0000:0000:b8e9:2403:{:04x}:{number:04x}",
+                        device.address.bus
+                    );
+                    tree.text(&format!("{dir}/gids"), "0", gid);
                 }
             }
             Kind::Slingshot { index, up } => {

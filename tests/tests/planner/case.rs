@@ -54,7 +54,7 @@ pub fn cases(size: u32) -> impl Strategy<Value = Case> {
         dense(),
         prop_oneof![3 => Just(0), 1 => any::<u64>()],
     );
-    let wishes = (
+    let flags = (
         2..=3 * size as usize,
         option::weighted(
             0.4,
@@ -66,10 +66,10 @@ pub fn cases(size: u32) -> impl Strategy<Value = Case> {
         option::of(1..=3 * size as usize),
         prop_oneof![3 => Just(Within::Numa), 1 => Just(Within::Socket)],
     );
-    (machine, step, wishes).prop_map(|(machine, step, wishes)| {
+    (machine, step, flags).prop_map(|(machine, step, flags)| {
         let (sockets, numa_per_socket, cores_per_numa, threads, cores_per_l3) = machine;
         let (gpu_homes, gpu_bits, core_bits, missing_thread_bits) = step;
-        let (tasks, bound, need, within) = wishes;
+        let (tasks, bound, need, within) = flags;
         Case {
             sockets,
             numa_per_socket,

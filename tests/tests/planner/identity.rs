@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::env::Env;
 use gpu_affinity_core::node::{Directory, Driver, GpuIndex, Node};
-use gpu_affinity_core::step::{Masks, Selection};
+use gpu_affinity_core::numbering::{Masks, VisibleGpus};
 use gpu_affinity_testkit::{Machine, machines};
 
 fn node(machine: &Machine) -> Node {
@@ -16,7 +16,7 @@ fn select(node: &Node, openable: &[usize], variables: &str) -> (Vec<usize>, bool
         .filter_map(|pair| pair.split_once('='))
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
-    let selection = Selection::read(
+    let selection = VisibleGpus::read(
         node,
         Some(openable.iter().copied().map(GpuIndex).collect()),
         &env,

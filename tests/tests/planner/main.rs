@@ -3,6 +3,7 @@
 
 mod case;
 mod exhaustive;
+mod harmless;
 mod identity;
 mod numbering;
 mod parsers;

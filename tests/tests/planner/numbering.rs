@@ -5,10 +5,10 @@
 //! lists that Slurm and the plugin write.
 
 use gpu_affinity_core::config::{NicSettings, Policy, Spec};
-use gpu_affinity_core::env::{self, Context, Env};
+use gpu_affinity_core::env::{self, Env};
 use gpu_affinity_core::node::{DeviceMinor, Driver, GpuIndex, Kfd, Node, RenderMinor};
+use gpu_affinity_core::numbering::{Masks, VisibleGpus};
 use gpu_affinity_core::plan::{self, Request, Task, deal};
-use gpu_affinity_core::step::{Masks, Selection};
 use proptest::prelude::*;
 
 use crate::case::{Case, cases, pick};
@@ -79,13 +79,12 @@ proptest! {
         slurms.extend(others.iter().filter(|_| all_four).map(|&name| (name.into(), list.clone())));
 
         let policy = spec.parse::<Spec>().unwrap().over(Policy::default());
-        let (nic, selection) = (NicSettings::default(), Selection::read(&node, Some(openable.clone()), &slurms, Masks::Slurms));
+        let (nic, selection) = (NicSettings::default(), VisibleGpus::read(&node, Some(openable.clone()), &slurms, Masks::Slurms));
         let tasks = deal(&selection.gpus, case.tasks).into_iter().map(|gpus| Task { gpus, cpus: case.pool() }).collect();
         let plan = plan::plan(&node, &Request { tasks, ..case.request() }, &policy, &nic).unwrap();
         for (rank, task) in plan.tasks.iter().enumerate() {
             let mut after = slurms.clone();
-            let context = Context { node: &node, plan: &plan, policy: &policy, nic: &nic, selection: &selection, env: &slurms };
-            env::apply(&mut after, &env::variables(context, rank));
+            env::apply(&mut after, &selection.renumber(&node, &task.gpus, &policy, &slurms));
             let seen = model(amd, &openable, &driver_order, &after);
             let planned: Vec<usize> = task.gpus.iter().map(|gpu| gpu.0).collect();
             if spec.contains("keep") {

@@ -6,11 +6,14 @@ use std::sync::LazyLock;
 use gpu_affinity_core::config::{Arguments, NicSettings, Policy, Site, Spec};
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::env::{self, Env};
+use gpu_affinity_core::network::{Network, UcxSetup};
 use gpu_affinity_core::node::{Directory, Node, Vendor};
+use gpu_affinity_core::numbering::{Masks, VisibleGpus, runtime_view};
+use gpu_affinity_core::place::{PeerGpus, Setup, TaskInputs};
+#[allow(deprecated)]
 use gpu_affinity_core::plan::Swap;
-use gpu_affinity_core::step::{
-    Briefing, Kind, Masks, Scene, Selection, Siblings, Step, Worker, binding_hint, runtime_view,
-};
+use gpu_affinity_core::slurm::{Kind, Step, StepCpus, srun};
+use gpu_affinity_core::worker::Worker;
 use gpu_affinity_testkit::machines;
 use proptest::collection::{btree_map, btree_set, vec};
 use proptest::prelude::*;
@@ -97,6 +100,7 @@ proptest! {
     }
 
     #[test]
+    #[allow(deprecated)]
     fn a_swap_record_never_shrinks_a_step(records in vec(prop_oneof![soup(">"), "[0-5]>[0-5](,[0-5]>[0-5]){0,4}"], 0..3), step in btree_set(0..6u32, 1..4)) {
         let running: Vec<Swap> = records.iter().filter_map(|record| record.parse().ok()).collect();
         let step: CpuSet = step.into_iter().collect();
@@ -107,21 +111,22 @@ proptest! {
     fn forged_variables_never_lead_outside_the_step(env in variables(), amd in any::<bool>(), strict in any::<bool>()) {
         let node = &NODES[usize::from(amd)];
         let (openable, cpuset): (Vec<_>, CpuSet) = (node.gpu_indices().skip(1).collect(), "2-13".parse().unwrap());
-        let selection = Selection::read(node, Some(openable.clone()), &env, Masks::All);
+        let visible = VisibleGpus::read(node, Some(openable.clone()), &env, Masks::All);
         let views = Vendor::ALL.into_iter().filter_map(|vendor| runtime_view(node, &openable, &env, vendor));
-        for gpus in views.chain([selection.gpus.clone()]) {
+        for gpus in views.chain([visible.gpus.clone()]) {
             prop_assert!(gpus.iter().all(|gpu| openable.contains(gpu)) && BTreeSet::from_iter(&gpus).len() == gpus.len());
         }
         let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: 2, cpus_per_task: 1, env: env.clone() };
-        let briefing = Briefing { given: vec![cpuset.clone(); 2], held: vec![cpuset.clone(); 2], cpuset: Some(cpuset.clone()), ..Briefing::default() };
+        let cpus = StepCpus { given: vec![cpuset.clone(); 2], held: vec![cpuset.clone(); 2], cpuset: Some(cpuset.clone()), ..StepCpus::default() };
         let policy = (if strict { "strict,verbose" } else { "verbose" }).parse::<Spec>().unwrap().over(Policy::default());
-        let scene = Scene { step: &step, node, policy: &policy, nic: &NicSettings::default(), briefing: &briefing, env: &env, selection: &selection, siblings: &Siblings::Alike };
-        match scene.decide(0) {
-            Ok(decision) => prop_assert!(!decision.placement.cpus.is_empty() && decision.placement.cpus.is_subset(&cpuset)),
+        let setup = Setup { node, network: &Network::default(), nic: &NicSettings::default(), settings: &policy.into(), read_ucx: UcxSetup::unread };
+        let inputs = TaskInputs { setup, step: &step, cpus: &cpus, env: &env, visible: &visible, peers: &PeerGpus::Alike };
+        match inputs.decide(0) {
+            Ok(outcome) => prop_assert!(!outcome.placement().cpus.is_empty() && outcome.placement().cpus.is_subset(&cpuset)),
             Err(_) => prop_assert!(strict),
         }
         prop_assert!(env::stale(&env).keys().all(|name| env.contains_key(name) && !name.starts_with("SLURM")));
         prop_assert!(Worker::find(&env).map_or(true, |worker| worker.rank < worker.count(4)));
-        prop_assert_eq!(binding_hint(&env.into_values().collect::<Vec<_>>()), None);
+        prop_assert!(srun::hints(&env.into_values().collect::<Vec<_>>(), None).is_empty());
     }
 }

@@ -3,8 +3,11 @@
 use gpu_affinity_core::config::{Mode, NicSettings, Within};
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::env::Env;
+use gpu_affinity_core::network::{Network, UcxSetup};
+use gpu_affinity_core::numbering::VisibleGpus;
+use gpu_affinity_core::place::{PeerGpus, Setup, TaskInputs, choose};
 use gpu_affinity_core::plan::{Plan, Task};
-use gpu_affinity_core::step::{Briefing, Kind, Scene, Selection, Siblings, Step};
+use gpu_affinity_core::slurm::{Kind, Step, StepCpus};
 use proptest::prelude::*;
 
 use crate::case::{Case, cases, pick, placeable};
@@ -109,21 +112,23 @@ proptest! {
     fn every_task_of_a_node_computes_the_same_plan(case in placeable(3)) {
         let (node, request, policy) = (case.node(), case.request(), case.policy(Mode::Auto));
         let masks: Vec<CpuSet> = request.tasks.iter().map(|task| task.cpus.clone()).collect();
-        let briefing = Briefing { given: masks.clone(), held: masks, cpuset: Some(case.pool()), ..Briefing::default() };
+        let cpus = StepCpus { given: masks.clone(), held: masks, cpuset: Some(case.pool()), ..StepCpus::default() };
         let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: case.tasks, cpus_per_task: 1, env: Env::new() };
-        let whole = case.plan(&request, Mode::Auto).unwrap();
+        let settings = policy.into();
+        let whole = choose(&node, &request, &settings).unwrap();
         for rank in 0..case.tasks {
-            let (env, gpus, siblings) = match case.bound {
+            let (env, gpus, peers) = match case.bound {
                 Some(_) => (
                     Env::from([("SLURMD_TRES_BIND".into(), "gpu:closest".into())]),
                     request.tasks[rank].gpus.clone(),
-                    Siblings::Met(request.tasks.iter().map(|task| task.gpus.clone()).collect()),
+                    PeerGpus::Met(request.tasks.iter().map(|task| task.gpus.clone()).collect()),
                 ),
-                None => (Env::new(), case.gpus(), Siblings::Alike),
+                None => (Env::new(), case.gpus(), PeerGpus::Alike),
             };
-            let (nic, selection) = (NicSettings::default(), Selection::of_all(gpus));
-            let scene = Scene { step: &step, node: &node, policy: &policy, nic: &nic, briefing: &briefing, env: &env, selection: &selection, siblings: &siblings };
-            prop_assert_eq!(&scene.decide(rank).unwrap().placement, &whole.tasks[rank]);
+            let (nic, visible) = (NicSettings::default(), VisibleGpus::of_all(gpus));
+            let setup = Setup { node: &node, network: &Network::default(), nic: &nic, settings: &settings, read_ucx: UcxSetup::unread };
+            let inputs = TaskInputs { setup, step: &step, cpus: &cpus, env: &env, visible: &visible, peers: &peers };
+            prop_assert_eq!(inputs.decide(rank).unwrap().placement().clone(), whole.tasks[rank].clone());
         }
     }
 }

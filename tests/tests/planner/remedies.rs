@@ -1,6 +1,7 @@
 //! Every remedy that a refusal suggests, when applied, succeeds.
 
-use gpu_affinity_core::config::{Mode, NicSettings, Policy, Within};
+use gpu_affinity_core::config::{Mode, Policy, Within};
+use gpu_affinity_core::cores::{self, GpuStep, NewStep};
 use gpu_affinity_core::cpuset::CpuSet;
 use gpu_affinity_core::plan::{self, CpuBind, Pool, Refusal, Remedy, Request};
 use proptest::prelude::*;
@@ -16,18 +17,33 @@ struct Command {
     policy: Policy,
     cpu_bind: CpuBind,
     dry_run: bool,
+    /// Which of the job's cores Slurm gives the step.
+    seed: u32,
 }
 
 impl Command {
     fn run(&self) -> Result<(), Refusal> {
         let (case, node) = (&self.case, self.case.node());
         let job = case.threads_of(&self.job);
-        // Slurm gives a step the first cores of its job that are enough.
-        let cores = (case.tasks * case.need.unwrap_or(1)).div_ceil(case.threads as usize);
-        let step = case.threads_of(&self.job[..cores.min(self.job.len())]);
+        // Slurm's choice depends on its release, the GPUs' sockets and `--distribution`.
+        let mut shuffled = self.job.clone();
+        shuffled.sort_by_key(|core| (core + 1).wrapping_mul(self.seed));
+        shuffled.truncate((case.tasks * case.need.unwrap_or(1)).div_ceil(case.threads as usize));
+        let step = case.threads_of(&shuffled);
         let on = |pool: &CpuSet| Request {
             cpu_bind: self.cpu_bind,
             ..offered(case, pool, &job, false)
+        };
+        let settings = self.policy.into();
+        let new = NewStep {
+            job: job.clone(),
+            cpuset: step.clone(),
+            placed: Some(GpuStep {
+                request: on(&step),
+                settings,
+                keep_local: false,
+            }),
+            ..NewStep::default()
         };
         let request = match self.dry_run {
             true => Request {
@@ -35,11 +51,9 @@ impl Command {
                 offer: None,
                 ..on(&job)
             },
-            false => on(&plan::trade(&node, &on(&step), &self.policy)
-                .unwrap_or_default()
-                .apply(&step)),
+            false => on(&cores::settle(Some(&node), &[], &new).record.held()),
         };
-        plan::plan(&node, &request, &self.policy, &NicSettings::default()).map(drop)
+        plan::choose(&node, &request, &settings).map(drop)
     }
 
     fn with(mut self, remedy: Remedy) -> Self {
@@ -59,13 +73,13 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn every_remedy_works(case in placeable(4), [dry_run, trade, enforced] in any::<[bool; 3]>(), masked in proptest::bool::weighted(0.2)) {
+    fn every_remedy_works(case in placeable(4), [dry_run, trade, enforced] in any::<[bool; 3]>(), seed in any::<u32>(), masked in proptest::bool::weighted(0.2)) {
         let policy = Policy { trade, floor: if enforced { Mode::Strict } else { Mode::Off }, ..case.policy(Mode::Strict) };
         let cpu_bind = if masked { CpuBind::Explicit } else { CpuBind::Unset };
         // Slurm starts no step that asks for more than its job holds.
         let most = if dry_run { usize::MAX } else { case.share() };
         let case = Case { need: case.need.map(|need| need.min(most)), ..case };
-        let command = Command { job: case.cores(), case, policy, cpu_bind, dry_run };
+        let command = Command { job: case.cores(), case, policy, cpu_bind, dry_run, seed };
         for remedy in command.run().err().map(|refusal| refusal.remedies).unwrap_or_default() {
             prop_assert!(!(enforced && remedy == Remedy::Auto));
             prop_assert_eq!(command.clone().with(remedy).run(), Ok(()), "{}", remedy);

@@ -1,4 +1,5 @@
-//! Trades, and the steps that come after one.
+//! The trades of release 0.1.0, which its callers still get. The `cores` test has the core map.
+#![allow(deprecated)]
 
 use gpu_affinity_core::config::Mode;
 use gpu_affinity_core::cpuset::CpuSet;

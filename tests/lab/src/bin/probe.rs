@@ -28,6 +28,7 @@ fn main() -> std::io::Result<()> {
         ),
         format!("cpus={}", cpus.unwrap_or_default().trim()),
         format!("memory={}", stack.unwrap_or_default().1),
+        format!("pages={}", page_nodes(&maps).join(",")),
         format!("devices={}", openable_devices().join(",")),
     ];
     fields.extend(env::vars_os().map(|(name, value)| {
@@ -52,6 +53,15 @@ fn main() -> std::io::Result<()> {
     let seconds = env::args().nth(2).and_then(|text| text.parse().ok());
     thread::sleep(Duration::from_secs_f64(seconds.unwrap_or(0.0)));
     Ok(())
+}
+
+/// The NUMA nodes of its heap's pages, which it has touched itself.
+fn page_nodes(maps: &str) -> Vec<&str> {
+    let heap = maps.lines().filter(|line| line.contains(" heap "));
+    let counts = heap.flat_map(|line| line.split(' '));
+    counts
+        .filter_map(|count| Some(count.strip_prefix('N')?.split_once('=')?.0))
+        .collect()
 }
 
 fn openable_devices() -> Vec<String> {

@@ -3,7 +3,8 @@
 
 use std::fs;
 
-use gpu_affinity_lab::{Guest, PLUGIN, Release, artefacts, count_local};
+use gpu_affinity_lab::{Guest, PLUGIN, Release, count_local, pinned};
+use gpu_affinity_testkit::edits;
 
 #[track_caller]
 fn finds(guest: &Guest, fault: &str) {
@@ -26,9 +27,9 @@ pub fn finds_faults_planted_in_a_real_installation(guest: &Guest) {
         .into_iter()
         .find(|other| *other != guest.release)
         .unwrap();
-    let plugin = fs::read(artefacts(other).join("libgpu_affinity.so")).unwrap();
+    let plugin = fs::read(pinned(other).join("libgpu_affinity.so")).unwrap();
     guest.put("/opt/gpu_affinity.so", plugin, 0o644);
-    guest.configure(|site| site.plugstack("optional /opt/gpu_affinity.so"));
+    guest.configure(|site| site.plugstack("optional /opt/gpu_affinity.so default=workers=off"));
     finds(
         guest,
         &format!(
@@ -61,17 +62,14 @@ pub fn its_lines_make_a_shared_configless_node_local(guest: &Guest) {
     assert_eq!(local("--gres-flags=enforce-binding"), 0);
 
     let lines = guest.root("gpu-affinity doctor --lines").ok().stdout;
-    let (slurm, gres) = lines.split_once("# gres.conf").unwrap();
-    let old = guest
-        .root("grep -v ^NodeName= /etc/slurm/slurm.conf")
-        .ok()
-        .stdout;
-    guest.put(
-        "/etc/slurm/slurm.conf",
-        old + slurm + "SlurmctldParameters=enable_configless\n",
-        0o644,
-    );
-    guest.put("/etc/slurm/gres.conf", format!("#{gres}"), 0o644);
+    for (file, more) in [
+        ("slurm.conf", "SlurmctldParameters=enable_configless\n"),
+        ("gres.conf", ""),
+    ] {
+        let path = format!("/etc/slurm/{file}");
+        let old = guest.root(&format!("cat {path}")).ok().stdout;
+        guest.put(&path, edits::apply(&lines, file, &old) + more, 0o644);
+    }
     let restart = "mkdir -p /etc/controller && mv /etc/slurm/*.conf /etc/controller &&
         CONFIGLESS=/etc/controller/slurm.conf lab-slurm restart n1 &&
         until [ -e /run/slurm/conf/slurm.conf ]; do sleep 0.2; done";

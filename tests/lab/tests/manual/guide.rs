@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use gpu_affinity_lab::{Guest, Output, Release, count_local};
+use gpu_affinity_lab::{Guest, Output, Release, count_local, package};
 use gpu_affinity_testkit::docs;
 
-use crate::packages;
+use crate::runtime;
 
 const JOB: &str = "srun --exclusive -n4 -c2 --gpus=4";
 const PLUGIN_INODE: &str = "stat -c %i /usr/lib/gpu-affinity/gpu_affinity.so";
@@ -19,16 +19,22 @@ struct Reader<'a> {
 impl Reader<'_> {
     #[track_caller]
     fn next(&mut self, heading: &str) -> Output {
+        self.next_after("", heading)
+    }
+
+    /// The same, in a shell that has run `setup`.
+    #[track_caller]
+    fn next_after(&mut self, setup: &str, heading: &str) -> Output {
         let block = self.blocks.next().expect("another block");
         assert_eq!(block.heading, heading, "{}", block.place);
         self.guest
-            .root(&format!("set -e; cd /tmp/download\n{}", block.text))
+            .root(&format!("set -e; cd /tmp/download\n{setup}{}", block.text))
             .ok()
     }
 
-    /// Leaves just this package where the reader stands.
-    fn download(&self, release: Release, revision: u32) {
-        let (_directory, deb) = packages::build("deb", release, revision);
+    /// Leaves just one package where the reader stands: that for one release, or that for all.
+    fn download(&self, pin: impl Into<Option<Release>>) {
+        let (_directory, deb) = package("deb", pin, 1);
         let name = deb.file_name().unwrap().to_str().unwrap();
         self.guest.root("rm -rf /tmp/download").ok();
         self.guest.put(
@@ -60,7 +66,7 @@ pub fn followed_word_for_word(guest: &Guest) {
         .into_iter()
         .find(|other| *other != guest.release)
         .unwrap();
-    guide.download(other, 1);
+    guide.download(other);
     let refused = guest.root("apt-get install -y /tmp/download/*.deb");
     let said = refused.stdout.clone() + &refused.stderr;
     assert!(
@@ -68,8 +74,9 @@ pub fn followed_word_for_word(guest: &Guest) {
         "{refused}"
     );
 
-    guide.download(guest.release, 1);
-    assert!(guide.next("Install").stdout.contains("12-13"));
+    guide.download(guest.release);
+    guide.next("Install");
+    look_before_enabling(&mut guide);
     assert!(
         !guest
             .user("srun --help")
@@ -82,9 +89,17 @@ pub fn followed_word_for_word(guest: &Guest) {
     let shown = guide.next("Start in report mode");
     assert_eq!(shown.stdout.matches("numa").count(), 4, "{shown}");
     assert_eq!(local(guest, ""), 0);
-    assert_eq!(
-        guide.next("Start in report mode").stdout,
-        "4 tasks; 0 were local; 4 would be\n"
+    let totals = guide.next("Start in report mode");
+    let expected = [
+        "8 tasks in 2 GPU steps",
+        "Local under Slurm alone: 0 (0%)",
+        "Local as they ran: 4 (50%)",
+        "Local with auto in place of report: 8 (100%)",
+    ];
+    let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        totals.stdout.lines().take(4).map(words).eq(expected),
+        "{totals}"
     );
 
     guide.next("Switch to auto");
@@ -99,7 +114,7 @@ pub fn followed_word_for_word(guest: &Guest) {
     upgrade_under_a_running_job(&mut guide);
 
     guide.next("Roll back");
-    guide.download(guest.release, 1);
+    guide.download(guest.release);
     assert!(guide.next("Roll back").stderr.contains("downgrading"));
     let job = guest
         .user(&format!("{JOB} --gpu-affinity=strict probe"))
@@ -126,6 +141,24 @@ pub fn followed_word_for_word(guest: &Guest) {
     guest.root("grep -q JobId /var/log/slurm/slurmctld.log && ! grep -i drain /var/log/slurm/slurmctld.log").ok();
 }
 
+/// Slurm alone puts this job's tasks far from their GPUs.
+fn look_before_enabling(guide: &mut Reader) {
+    const HEADING: &str = "See what you would gain";
+    let guest = guide.guest;
+    let submit = "sbatch --exclusive --gpus=4 -n4 -o far.out --wrap 'srun -c2 probe far 900' &&
+        until [ \"$(grep -sc label=far far.out)\" = 4 ]; do sleep 0.5; done; cat far.out";
+    let job = guest.user(submit).ok();
+    assert_eq!(count_local(&job.tasks(), &guest.machine()), 0, "{job}");
+    let jobs = guide.next(HEADING);
+    assert!(jobs.stdout.contains(": far. 0 of 4 local."), "{jobs}");
+    guest.user("scancel --me").ok();
+
+    let bench = guide.next_after(&runtime::install(guest), HEADING);
+    assert_eq!(bench.stdout.matches("  agrees\n").count(), 4, "{bench}");
+    assert!(guide.next(HEADING).stdout.contains("12-13"));
+    guest.root(": >/var/log/slurm/n1.log").ok();
+}
+
 /// One step spans the upgrade, and the next starts after it.
 fn upgrade_under_a_running_job(guide: &mut Reader) {
     let guest = guide.guest;
@@ -138,8 +171,8 @@ fn upgrade_under_a_running_job(guide: &mut Reader) {
     guest.user(submit).ok();
 
     let before = guest.root(PLUGIN_INODE).ok().stdout;
-    guide.download(guest.release, 2);
-    assert!(guide.next("Upgrade").stdout.contains("-2+slurm"));
+    guide.download(None);
+    assert!(guide.next("Upgrade").stdout.contains("and.older"));
     assert_ne!(guest.root(PLUGIN_INODE).ok().stdout, before);
 
     let job = guest

@@ -3,6 +3,8 @@
 mod doctor;
 mod guide;
 mod packages;
+#[path = "../seeing/runtime.rs"]
+mod runtime;
 mod samples;
 
 use gpu_affinity_lab::{Boot, cases};
@@ -10,7 +12,6 @@ use gpu_affinity_lab::{Boot, cases};
 #[test]
 fn the_manual_is_true() {
     let cases = cases![
-        samples::the_comparison_table_is_what_slurm_does,
         samples::transcripts_and_the_demo_are_true,
         doctor::finds_faults_planted_in_a_real_installation,
         doctor::its_lines_make_a_shared_configless_node_local,

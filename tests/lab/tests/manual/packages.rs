@@ -2,50 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use gpu_affinity_lab::host::{say, workspace};
-use gpu_affinity_lab::{Release, artefacts};
+use gpu_affinity_lab::host::{output, say, workspace};
+use gpu_affinity_lab::{built, package};
 use gpu_affinity_testkit::machines;
-use tempfile::{TempDir, tempdir};
-
-const RELEASE: Release = Release::V24_11;
-
-#[track_caller]
-fn output(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(
-        output.status.success(),
-        "{command:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// What `make deb` or `make rpm` runs, on the lab's build.
-pub fn build(kind: &str, release: Release, revision: u32) -> (TempDir, PathBuf) {
-    let out = tempdir().unwrap();
-    let mut script = Command::new(workspace().join("packaging").join(kind).join("build"));
-    script
-        .arg(artefacts(release))
-        .arg(release.to_string())
-        .arg(out.path());
-    output(script.arg(revision.to_string()));
-    let package = fs::read_dir(out.path())
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    (out, package)
-}
+use tempfile::tempdir;
 
 #[test]
-fn the_rpm_has_every_part_and_is_tied_to_its_release() {
-    let (directory, package) = build("rpm", RELEASE, 1);
+fn the_rpm_has_every_part_and_serves_the_checked_releases() {
+    let (directory, package) = package("rpm", None, 1);
     let query = |what: &[&str]| {
         let mut rpm = Command::new("rpm");
         output(
@@ -62,6 +29,7 @@ fn the_rpm_has_every_part_and_is_tied_to_its_release() {
     ]);
     for file in [
         "-rw-r--r-- root /usr/lib/gpu-affinity/gpu_affinity.so",
+        "-rwxr-xr-x root /usr/lib/gpu-affinity/gpu-affinity-watcher",
         "-rwxr-xr-x root /usr/bin/gpu-affinity",
         "-rwxr-xr-x root /usr/sbin/gpu-affinity-prolog",
         "-rw-r--r-- root /usr/share/gpu-affinity/plugstack.conf",
@@ -75,16 +43,24 @@ fn the_rpm_has_every_part_and_is_tied_to_its_release() {
             "{file} is not in\n{files}"
         );
     }
+    for example in fs::read_dir(workspace().join("packaging/examples"))
+        .into_iter()
+        .flatten()
+    {
+        let name = example.unwrap().file_name();
+        let installed = format!(" /usr/share/gpu-affinity/examples/{}\n", name.display());
+        assert!(files.contains(&installed), "{installed} is not in\n{files}");
+    }
     // So installing enables nothing.
     assert_eq!(files.matches(" /etc/").count(), 1, "{files}");
     assert_eq!(query(&["--configfiles"]), "/etc/slurm/gpu-affinity.toml\n");
     let requires = query(&["--requires"]);
     assert!(
-        requires.contains("(slurm >= 24.11 with slurm < 24.12)"),
+        requires.contains("(slurm >= 22.05 with slurm < 26.06)"),
         "{requires}"
     );
     assert!(
-        requires.contains("libhwloc.so.15") && !requires.contains("nvidia"),
+        !requires.contains("hwloc") && !requires.contains("nvidia"),
         "{requires}"
     );
     let scripts = query(&["--scripts"]);
@@ -100,7 +76,7 @@ fn the_rpm_has_every_part_and_is_tied_to_its_release() {
 
 #[test]
 fn the_plugin_exports_only_its_hooks_and_links_only_the_c_runtime() {
-    let plugin = artefacts(RELEASE).join("libgpu_affinity.so");
+    let plugin = built().join("libgpu_affinity.so");
     let symbols = output(
         Command::new("nm")
             .args(["-D", "--defined-only", "-j"])
@@ -114,25 +90,13 @@ fn the_plugin_exports_only_its_hooks_and_links_only_the_c_runtime() {
         "plugin_version",
         "slurm_spank_init",
         "slurm_spank_init_post_opt",
+        "slurm_spank_task_exit",
         "slurm_spank_task_init",
         "slurm_spank_task_post_fork",
     ];
     assert_eq!(symbols, needed);
 
-    let headers = output(Command::new("objdump").arg("-p").arg(&plugin));
-    let libraries: Vec<&str> = headers
-        .lines()
-        .filter_map(|it| it.trim().strip_prefix("NEEDED"))
-        .collect();
-    let is_runtime = |name: &&str| {
-        ["libc.", "libgcc_s.", "ld-linux"]
-            .iter()
-            .any(|it| name.trim().starts_with(it))
-    };
-    assert!(
-        !libraries.is_empty() && libraries.iter().all(is_runtime),
-        "{libraries:?}"
-    );
+    assert_links_only_the_c_runtime(&plugin);
     // NVML would be opened at run time, by this name.
     assert!(
         !fs::read(&plugin)
@@ -140,6 +104,74 @@ fn the_plugin_exports_only_its_hooks_and_links_only_the_c_runtime() {
             .windows(12)
             .any(|bytes| bytes == b"libnvidia-ml")
     );
+}
+
+#[test]
+fn the_manual_lists_the_releases_that_the_plugin_serves() {
+    let mut releases = Command::new(workspace().join("packaging/releases"));
+    let served = output(releases.arg(built().join("libgpu_affinity.so")));
+    let page = fs::read_to_string(workspace().join("docs/releases.md")).unwrap();
+    let rows = page.lines().filter(|line| line.starts_with("| 2"));
+    let listed: Vec<&str> = rows.map(|row| &row[2..7]).collect();
+    assert_eq!(listed.join(" "), served.trim());
+}
+
+#[track_caller]
+fn assert_links_only_the_c_runtime(file: &Path) {
+    let headers = output(Command::new("objdump").arg("-p").arg(file));
+    let libraries: Vec<&str> = headers
+        .lines()
+        .filter_map(|it| it.trim().strip_prefix("NEEDED"))
+        .collect();
+    // Before glibc 2.34, threads and dlopen were libraries of their own.
+    let runtime = [
+        "libc.",
+        "libm.",
+        "libpthread.",
+        "libdl.",
+        "libgcc_s.",
+        "ld-linux",
+    ];
+    let is_runtime = |name: &&str| runtime.iter().any(|it| name.trim().starts_with(it));
+    assert!(
+        !libraries.is_empty() && libraries.iter().all(is_runtime),
+        "{file:?}: {libraries:?}"
+    );
+}
+
+/// Enterprise Linux 8 has glibc 2.28.
+#[test]
+fn what_ships_needs_no_more_than_glibc_2_28() {
+    if std::env::var("LAB_PROFILE").is_ok_and(|profile| profile == "dev") {
+        return say(
+            "needs_no_more_than_glibc_2_28: skipped, since LAB_PROFILE=dev links for this host",
+        );
+    }
+    let (directory, deb) = package("deb", None, 1);
+    let root = directory.path().join("root");
+    output(Command::new("dpkg-deb").arg("-x").arg(&deb).arg(&root));
+    let files = output(Command::new("find").arg(&root).args(["-type", "f"]));
+    let is_elf = |file: &&str| fs::read(file).unwrap().starts_with(b"\x7fELF");
+    let binaries: Vec<&str> = files.lines().filter(is_elf).collect();
+    assert_eq!(binaries.len(), 4, "{files}");
+    for file in binaries {
+        assert_links_only_the_c_runtime(file.as_ref());
+        let imports = output(Command::new("nm").args(["-D", "--undefined-only", file]));
+        assert!(imports.contains("malloc@GLIBC_"), "{file}:\n{imports}");
+        for line in imports.lines() {
+            let (kind, symbol) = line.trim().split_once(' ').unwrap();
+            let is_there = match symbol.split_once("@GLIBC_") {
+                Some((_, version)) => {
+                    let numbers: Vec<u32> =
+                        version.split('.').map(|it| it.parse().unwrap()).collect();
+                    numbers[..] <= [2, 28][..]
+                }
+                // A function that the old library lacks would be left without a version.
+                None => kind == "w" || symbol.starts_with("spank_") || symbol.starts_with("slurm_"),
+            };
+            assert!(is_there, "{file} needs {symbol}");
+        }
+    }
 }
 
 #[test]
@@ -151,7 +183,7 @@ fn make_install_honours_prefix_and_destdir_and_replaces_by_rename() {
         make.current_dir(workspace())
             .args([target, "SUDO_USER=admin", "PREFIX=/opt/site"]);
         make.arg(format!("DESTDIR={}", root.path().display()));
-        output(make.arg(format!("DIST={}", artefacts(RELEASE).display())));
+        output(make.arg(format!("DIST={}", built().display())));
     };
     let (prefix, toml) = (
         root.path().join("opt/site"),
@@ -183,6 +215,7 @@ fn make_install_honours_prefix_and_destdir_and_replaces_by_rename() {
 
 /// The guide's test runs `plan` from the deb.
 #[test]
+#[ignore = "long: make test-long runs it"]
 fn cargo_install_from_git_gives_a_working_command() {
     if !workspace().join(".git").exists() {
         return say("cargo_install_from_git: skipped, since this is not a git checkout");

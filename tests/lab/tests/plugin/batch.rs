@@ -2,7 +2,7 @@
 
 use gpu_affinity_lab::{Case, Guest, cases};
 
-use crate::judge::{WHOLE, all_placed, cpus, labelled, says_once, untouched};
+use gpu_affinity_lab::judge::{WHOLE, all_placed, cpus, labelled, says_once, untouched};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -17,7 +17,7 @@ pub fn cases() -> Vec<Case> {
 
 fn a_job_with_no_flag_is_placed(guest: &Guest) {
     let job = guest.sbatch(WHOLE, "probe script; srun -c2 probe").ok();
-    all_placed(guest, &job, "", 4);
+    assert_eq!(all_placed(guest, &job, "", 4)[0].memory, "local", "{job}");
     let script = &labelled(&job, "script", 1)[0];
     assert_eq!(
         (

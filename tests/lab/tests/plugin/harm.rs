@@ -4,9 +4,9 @@
 use std::process::Command;
 use std::time::Duration;
 
-use gpu_affinity_lab::{Case, Guest, PLUGIN, Release, cases, disjoint};
+use gpu_affinity_lab::{Case, Guest, PLUGIN, cases, count_local, disjoint};
 
-use crate::judge::{HOLD, WHOLE, all_placed, labelled, says_once, untouched};
+use gpu_affinity_lab::judge::{HOLD, WHOLE, all_placed, labelled, says_once, untouched};
 
 type Check = fn(&Guest, &str);
 
@@ -29,7 +29,10 @@ pub fn cases() -> Vec<Case> {
         .into_iter()
         .flat_map(|check| ["required", "optional"].map(|control| case(check, control)))
         .collect();
-    all.extend(cases![only_what_is_needed_is_read]);
+    all.extend(cases![
+        a_refused_memory_policy_costs_nothing_else,
+        only_what_is_needed_is_read
+    ]);
     all
 }
 
@@ -130,28 +133,40 @@ fn an_unreadable_sysfs_file(guest: &Guest, control: &str) {
     }
 }
 
-fn a_sibling_that_dies(guest: &Guest, control: &str) {
-    let version = if guest.release == Release::V24_11 {
-        "0x180b00"
-    } else {
-        "0x160500"
-    };
+/// Compiles a plugin of the lab's own, and loads it before ours.
+fn load_first(guest: &Guest, name: &str, control: &str) {
     let mut cc = Command::new("cc");
     cc.args([
         "-shared",
         "-fPIC",
-        &format!("-DSLURM_VERSION={version}"),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/guest/dies.c"),
+        &format!("-DSLURM_VERSION={}", guest.release.number()),
     ]);
-    assert!(
-        cc.arg("-o")
-            .arg(guest.share().join("dies.so"))
-            .status()
-            .unwrap()
-            .success()
+    cc.arg(format!("{}/guest/{name}.c", env!("CARGO_MANIFEST_DIR")));
+    gpu_affinity_lab::host::check(cc.arg("-o").arg(guest.share().join("first.so")));
+    guest.root(&format!("cp /lab/first.so /run/{name}.so")).ok();
+    guest.configure(|site| site.plugstack(&format!("optional /run/{name}.so\n{control} {PLUGIN}")));
+}
+
+fn a_refused_memory_policy_costs_nothing_else(guest: &Guest) {
+    load_first(guest, "no-policy", "optional");
+    let job = guest.sbatch(
+        &format!("{WHOLE} --gpu-affinity=strict"),
+        "srun -c2 sh -c 'probe task && gpu-affinity show'
+        srun -n1 -c16 --gpu-affinity=off env LOCAL_RANK=2 LOCAL_WORLD_SIZE=4 gpu-affinity exec --gpu-affinity=strict -- probe worker",
+    ).ok();
+    let tasks = [labelled(&job, "task", 4), labelled(&job, "worker", 1)].concat();
+    assert_eq!(count_local(&tasks, &guest.machine()), 5, "{job}");
+    assert!(tasks.iter().all(|task| task.memory == "default"), "{job}");
+    assert_eq!(job.stdout.matches(" unknown ").count(), 4, "{job}");
+    says_once(
+        &job,
+        "n1: memory is not placed: cannot set memory policy preferred:3",
     );
-    guest.root("cp /lab/dies.so /run/dies.so").ok();
-    guest.configure(|site| site.plugstack(&format!("optional /run/dies.so\n{control} {PLUGIN}")));
+    says_once(&job, "worker 2: memory is not placed");
+}
+
+fn a_sibling_that_dies(guest: &Guest, control: &str) {
+    load_first(guest, "dies", control);
     let mode = if control == "required" {
         "auto"
     } else {
@@ -193,7 +208,9 @@ fn only_what_is_needed_is_read(guest: &Guest) {
         guest.root(&script).stdout
     };
     let count = |trace: &str, part: &str| trace.lines().filter(|path| path.contains(part)).count();
+    guest.root("rm -f /run/gpu-affinity/machine").ok();
     let (with_gpus, without_gpus) = (trace("--gpus-per-task=1"), trace("--gres=none"));
+    let again = trace("--gpus-per-task=1");
     // Slurm reads a topology too, through hwloc.
     guest.configure(|site| site.plugstack(""));
     let slurms = trace("--gpus-per-task=1");
@@ -202,6 +219,11 @@ fn only_what_is_needed_is_read(guest: &Guest) {
         added(&with_gpus, "/information"),
         4,
         "each GPU is read once, for all four tasks"
+    );
+    assert_eq!(
+        added(&again, "/information"),
+        0,
+        "the driver is not asked again"
     );
     assert_eq!(
         ["/dev/nvidia", "/config"].map(|part| added(&with_gpus, part)),

@@ -2,7 +2,7 @@
 
 use gpu_affinity_lab::{Case, Guest, cases, count_local};
 
-use crate::judge::{WHOLE, all_placed, cpus, labelled, says_once};
+use gpu_affinity_lab::judge::{WHOLE, all_placed, cpus, labelled, says_once};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -16,7 +16,7 @@ fn a_torchrun_shaped_task_keeps_all_and_exec_places_its_workers(guest: &Guest) {
         for rank in 0 1 2 3; do LOCAL_RANK=$rank LOCAL_WORLD_SIZE=4 gpu-affinity exec --gpu-affinity=strict -- probe; done";
     let job = guest
         .user(&format!(
-            "srun -n1 -c16 --gpus=4 --gpu-affinity=strict bash -c '{launcher}'"
+            "srun -n1 -c16 --gpus=4 --gpu-affinity=strict,workers=off bash -c '{launcher}'"
         ))
         .ok();
     let task = &labelled(&job, "launcher", 1)[0];

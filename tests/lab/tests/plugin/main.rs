@@ -5,7 +5,6 @@
 mod batch;
 mod discovery;
 mod harm;
-mod judge;
 mod launchers;
 mod main_job;
 mod shapes;

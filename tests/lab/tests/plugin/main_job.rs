@@ -2,7 +2,9 @@
 
 use gpu_affinity_lab::{Case, Guest, cases, count_local};
 
-use crate::judge::{HOLD, all_placed, cpus, crowd, labelled, last_log_line, says_once, untouched};
+use gpu_affinity_lab::judge::{
+    HOLD, all_placed, cpus, crowd, labelled, last_log_line, says_once, untouched,
+};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -37,7 +39,7 @@ pub fn strict_places_four_of_four(guest: &Guest) {
             );
             assert_eq!(
                 last_log_line(guest),
-                "step=0 mode=strict result=placed tasks=4 local_before=0 local_after=4 traded=yes"
+                "step=0 mode=strict result=placed tasks=4 local_before=0 local_after=4 traded=yes user=alice partition=lab gpus=4"
             );
         }
     }
@@ -62,7 +64,7 @@ fn an_impossible_request_is_refused_and_its_remedies_work(guest: &Guest) {
     says_once(
         &job,
         "gpu-affinity: n1: strict placement is impossible: tasks 0-1 need 4 CPUs each, but GPUs 0-1 \
-         (0000:13:00.0, 0000:23:00.0) share 4 (12-15), and the step's CPUs are 0-15.\n\
+         (0000:13:00.0, 0000:23:00.0) have only 4 CPUs near them (12-15).\n\
          gpu-affinity: try -c2 in a job that holds the whole node, --gpu-affinity=strict,within=socket, or --gpu-affinity=auto\n",
     );
     guest.wait_idle();
@@ -93,8 +95,12 @@ fn a_misspelt_word_fails_at_submission(guest: &Guest) {
         assert_eq!(job.status, 2, "{job}");
         says_once(
             &job,
-            "unknown word \"stirct\"; did you mean strict? The words are: strict, auto,",
+            "unknown word \"stirct\"; did you mean strict? The words are: strict, near,",
         );
+    }
+    for client in ["srun", "sbatch", "salloc"] {
+        let job = guest.user(&format!("{client} --gpu-affinity=help")).ok();
+        assert!(job.stdout.contains("\n  mem=local "), "{job}");
     }
     assert_eq!(last_job(), before);
 }
@@ -111,7 +117,7 @@ fn off_equals_slurm_alone(guest: &Guest) {
             "{job}"
         );
         // What differs between any two jobs: their numbers, ports and times, and the option itself.
-        let varies = ["JOB_ID", "JOBID", "PORT", "PID", "_TIME", "SPANK_OPTION"];
+        let varies = ["JOB_ID", "JOBID", "SLUID", "PORT", "PID", "_TIME", "_SPEC"];
         tasks.iter_mut().for_each(|task| {
             task.env
                 .retain(|name, _| !varies.iter().any(|part| name.contains(part)))

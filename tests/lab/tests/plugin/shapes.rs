@@ -5,13 +5,38 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_affinity_lab::{Case, Guest, Output, Site, Task, count_local, disjoint};
 
-use crate::judge::HOLD;
+use gpu_affinity_lab::judge::HOLD;
 
 /// A name, the tasks that run, how many of them the plugin must make local, and the commands.
 type Shape = (&'static str, usize, usize, &'static str);
 
-const SHAPES: [Shape; 26] = [
+const SHAPES: [Shape; 31] = [
     ("no -c", 4, 4, "srun --exclusive -n4 --gpus=4 probe"),
+    ("three tasks on four CPUs", 3, 0, "srun -n3 --gpus=3 probe"),
+    (
+        "nine tasks on sixteen CPUs",
+        9,
+        0,
+        "lab-batch --exclusive --gpus=4 --wrap 'srun -n9 --whole probe'",
+    ),
+    (
+        "a wrapper that pins itself",
+        2,
+        0,
+        "srun -n2 -c8 --gpus=4 taskset -c 4,5 probe",
+    ),
+    (
+        "--cpu-bind=cores",
+        4,
+        4,
+        "srun --exclusive -n4 -c2 --gpus=4 --cpu-bind=cores probe",
+    ),
+    (
+        "--cpu-bind=threads",
+        4,
+        4,
+        "srun --exclusive -n4 -c2 --gpus=4 --cpu-bind=threads probe",
+    ),
     ("one task, one GPU", 1, 0, "srun --gpus=1 probe"),
     ("every CPU in use", 4, 2, "srun -n4 -c4 --gpus=4 probe"),
     ("an odd -c", 4, 2, "srun --exclusive -n4 -c3 --gpus=4 probe"),
@@ -197,6 +222,11 @@ fn case((name, count, local, script): Shape, site: fn(Site) -> Site) -> Case {
         );
         for (after, before) in steps(&with).values().zip(steps(&without).values()) {
             no_worse(guest, before, after, &both);
+            loses_no_cpus_in_vain(guest, before, after, &both);
+            for (before, after) in before.iter().zip(after) {
+                pages_follow_cpus(guest, after, &both);
+                loses_no_variable(before, after, &both);
+            }
         }
         if name.starts_with("two jobs") {
             assert!(disjoint(&with.tasks()), "{both}");
@@ -231,6 +261,88 @@ fn no_worse(guest: &Guest, before: &[Task], after: &[Task], both: &str) {
         after.iter().map(gpus).eq(before.iter().map(gpus)),
         "a task has other GPUs\n{both}"
     );
+}
+
+/// The step keeps nine tenths of its CPUs, and a task loses any only if some task is then nearer.
+fn loses_no_cpus_in_vain(guest: &Guest, before: &[Task], after: &[Task], both: &str) {
+    let machine = guest.machine();
+    let used =
+        |tasks: &[Task]| BTreeSet::from_iter(tasks.iter().flat_map(|task| task.cpus.clone())).len();
+    assert!(
+        used(after) * 10 >= used(before) * 9,
+        "CPUs are idle\n{both}"
+    );
+    // A lab GPU's slice is half of its NUMA node: the lower half for an even GPU.
+    let nearness = |task: &Task| {
+        let gpu = task.gpu(&machine)?;
+        let local = machine.local_cpus(machine.gpus()[gpu]);
+        let socket = |cpu: &u32| machine.cpus[*cpu as usize].socket;
+        let slice = local.iter().copied().skip(gpu % 2 * 2).take(2).collect();
+        let on_socket = task
+            .cpus
+            .iter()
+            .all(|cpu| Some(socket(cpu)) == local.first().map(socket));
+        Some((
+            on_socket,
+            task.cpus.is_subset(&local),
+            task.cpus.is_subset(&slice),
+        ))
+    };
+    let pairs = || before.iter().zip(after);
+    assert!(
+        pairs().all(|(before, after)| after.cpus.len() >= before.cpus.len())
+            || pairs().any(|(before, after)| nearness(after) > nearness(before)),
+        "a task lost CPUs, and none is nearer\n{both}"
+    );
+}
+
+/// Also for a task that has pinned itself since it was placed.
+fn pages_follow_cpus(guest: &Guest, task: &Task, both: &str) {
+    let machine = guest.machine();
+    let under_cpus = task
+        .cpus
+        .iter()
+        .map(|&cpu| machine.cpus[cpu as usize].numa)
+        .collect();
+    assert!(
+        !task.pages.is_empty() && task.pages.is_subset(&under_cpus),
+        "pages on {:?}\n{both}",
+        task.pages
+    );
+}
+
+fn is_of_a_component(name: &str) -> bool {
+    name.contains("_HET_GROUP_") || name.contains("_PACK_GROUP_")
+}
+
+/// Only the documented variables differ, and UCX keeps the interfaces that TCP needs.
+fn loses_no_variable(before: &Task, after: &Task, both: &str) {
+    let numbering = [
+        "CUDA_VISIBLE_DEVICES",
+        "CUDA_DEVICE_ORDER",
+        "ROCR_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+        "ZE_AFFINITY_MASK",
+    ];
+    let may_differ = |name: &str| match name {
+        "UCX_NET_DEVICES" => ["lo", "dummy0"]
+            .iter()
+            .all(|interface| after.env[name].split(',').any(|it| it == *interface)),
+        // Slurm's own differ from job to job, so those must only be there.
+        _ if name.starts_with("SLURM_CPU_BIND") => true,
+        // srun starts a job's components in threads, and whichever is first gets the others' too.
+        _ if name.starts_with("SLURM") && is_of_a_component(name) => true,
+        _ if name.starts_with("SLURM") || name.starts_with("SRUN") || name.ends_with("PWD") => {
+            before.env.contains_key(name) == after.env.contains_key(name)
+        }
+        _ => name.starts_with("GPU_AFFINITY_") || numbering.contains(&name),
+    };
+    for name in before.env.keys().chain(after.env.keys()) {
+        assert!(
+            before.var(name) == after.var(name) || may_differ(name),
+            "{name} differs\n{both}"
+        );
+    }
 }
 
 fn steps(job: &Output) -> BTreeMap<(String, String), Vec<Task>> {

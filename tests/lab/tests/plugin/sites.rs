@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use gpu_affinity_lab::{Case, Guest, Site, User, cases, count_local, disjoint};
-use gpu_affinity_testkit::machines;
+use gpu_affinity_testkit::{Machine, intel, machines, switch};
 
-use crate::judge::{HOLD, WHOLE, all_placed, cpus, crowd, labelled, says_once};
 use crate::{launchers, main_job, shapes};
+use gpu_affinity_lab::judge::{HOLD, WHOLE, all_placed, cpus, crowd, labelled, says_once};
 
 pub fn cases() -> Vec<Case> {
     let mut all = cases![
         amd_gpus_out_of_kfd_order,
+        on_amd_a_users_cuda_mask_is_obeyed,
+        on_intel_no_order_is_set,
         without_constrain_devices,
         without_constrain_cores,
         without_task_affinity,
@@ -49,6 +51,43 @@ fn amd_gpus_out_of_kfd_order(guest: &Guest) {
         (Some("2,3,0,1"), None),
         "{job}"
     );
+}
+
+/// HIP applies `CUDA_VISIBLE_DEVICES` to what ROCm's own mask leaves.
+fn on_amd_a_users_cuda_mask_is_obeyed(guest: &Guest) {
+    guest.configure(|site| site.machine(machines::lab_sparse_amd()));
+    let script = "export CUDA_VISIBLE_DEVICES=2,3 LOCAL_WORLD_SIZE=2
+        for rank in 0 1; do LOCAL_RANK=$rank gpu-affinity exec --gpu-affinity=strict -- probe; done";
+    let (job, machine) = (guest.sbatch(WHOLE, script).ok(), guest.machine());
+    let workers = labelled(&job, "", 2);
+    assert!(
+        workers
+            .iter()
+            .all(|worker| worker.visible_gpus(&machine) == [2, 3] && worker.is_local(&machine)),
+        "{job}"
+    );
+}
+
+/// Level Zero counts in PCI order anyway. Its ordering variable would put an integrated GPU first.
+fn on_intel_no_order_is_set(guest: &Guest) {
+    let no_devices = Machine {
+        devices: Vec::new(),
+        ..machines::lab_sparse_nvidia()
+    };
+    let cards = no_devices
+        .host_bridge("0000:10", Some(3), [switch([intel(129, 1)])])
+        .host_bridge("0000:30", Some(1), [switch([intel(130, 1)])]);
+    guest.configure(|site| site.machine(cards));
+    let job = guest.user("srun --exclusive -n2 -c4 --gpus=2 probe").ok();
+    for (task, near) in labelled(&job, "", 2).iter().zip(["12-15", "4-7"]) {
+        let variables =
+            ["ZE_AFFINITY_MASK", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"].map(|name| task.var(name));
+        assert_eq!(
+            (cpus(task).as_str(), variables),
+            (near, [Some("0,1"), None]),
+            "{job}"
+        );
+    }
 }
 
 /// Slurm's bare index is then read as CUDA reads it: among all the GPUs, in PCI order.

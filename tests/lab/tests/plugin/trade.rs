@@ -1,18 +1,16 @@
-//! Steps that Slurm kept apart stay apart, whichever of them trades.
+//! Steps that Slurm kept apart stay apart, whichever of them trades. The `cores` test has more.
 
 use gpu_affinity_lab::{Case, Guest, Output, cases, count_local, disjoint};
 
-use crate::judge::{HOLD, WHOLE, all_placed, labelled, untouched};
+use gpu_affinity_lab::judge::{HOLD, WHOLE, all_placed, labelled, untouched};
 
 const GPU_STEP: &str = "srun --exact -n4 -c2 --gpus=4 bash -c";
 const CPU_STEP: &str = "srun --exact -n4 -c2 --gres=none --gpus=0 bash -c";
-/// How often the race of two steps is run.
-const RACES: usize = 5;
 
 pub fn cases() -> Vec<Case> {
     cases![
         a_step_after_a_trade_stays_apart,
-        a_step_before_or_with_a_trade_stays_apart
+        a_running_step_is_not_moved_for_a_later_one
     ]
 }
 
@@ -43,27 +41,16 @@ pub fn a_step_after_a_trade_stays_apart(guest: &Guest) {
     );
 }
 
-fn a_step_before_or_with_a_trade_stays_apart(guest: &Guest) {
-    let mut script = format!(
-        "{HOLD}{CPU_STEP} 'hold early' & await early.up; {GPU_STEP} 'probe late'; : >early.end; wait\n"
-    );
-    // The CPU step's delay, in milliseconds, closes in on the moment that decides who is first.
-    script += &format!(
-        "delay=1000 change=800
-        for ((race = 0; race < {RACES}; race++)); do
-            {GPU_STEP} \"hold gpu$race\" >out & read -rt $((delay / 1000)).$(printf %03d $((delay % 1000))) <>idle
-            {CPU_STEP} \"hold cpu$race\" & await gpu$race.up; await cpu$race.up; touch gpu$race.end cpu$race.end; wait
-            cat out; if grep -q cpus=12-13 out; then ((delay -= change, change /= 2)); else ((delay += change)); fi
-        done"
+fn a_running_step_is_not_moved_for_a_later_one(guest: &Guest) {
+    let script = format!(
+        "{HOLD}srun --exact -n1 -c6 --gres=none -m block:block bash -c 'hold early; probe still' &
+        await early.up; {GPU_STEP} 'probe late'; : >early.end; wait"
     );
     let job = guest.sbatch(WHOLE, &script).ok();
-    apart(&job, "early", "late");
-    (0..RACES).for_each(|race| apart(&job, &format!("gpu{race}"), &format!("cpu{race}")));
-    let traded = (0..RACES).filter(|race| {
-        count_local(&labelled(&job, &format!("gpu{race}"), 4), &guest.machine()) == 4
-    });
-    eprintln!(
-        "the GPU step was all local in {} of {RACES} races",
-        traded.count()
-    );
+    let (early, late) = (labelled(&job, "early", 1), labelled(&job, "late", 4));
+    assert_eq!(early[0].cpus, (0..6).collect(), "{job}");
+    assert_eq!(labelled(&job, "still", 1)[0].cpus, early[0].cpus, "{job}");
+    // CPUs 4-5 are taken, which leaves three cores next to the four GPUs.
+    assert_eq!(count_local(&late, &guest.machine()), 3, "{job}");
+    assert!(disjoint(&[early, late].concat()), "{job}");
 }

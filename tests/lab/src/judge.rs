@@ -1,9 +1,10 @@
-//! Checks that several files share.
+//! Checks that the tests share.
 
 use std::collections::BTreeSet;
 
-use gpu_affinity_lab::{Guest, Output, Task, count_local, disjoint};
 use gpu_affinity_testkit::cpulist;
+
+use crate::{Guest, Output, Task, count_local, disjoint};
 
 /// A job that holds the node and all four GPUs.
 pub const WHOLE: &str = "--exclusive --gpus=4 -n4";
@@ -35,16 +36,12 @@ pub fn all_placed(guest: &Guest, job: &Output, label: &str, count: usize) -> Vec
             gpus.insert((&task.host, gpu)),
             "{label}: GPU {gpu} is shared\n{job}"
         );
-        assert_eq!(
-            task.memory,
-            format!("prefer:{}", machine.gpus()[gpu].numa.unwrap()),
-            "{job}"
-        );
-        assert_eq!(
-            task.var("UCX_NET_DEVICES"),
-            Some(format!("mlx5_{gpu}:1").as_str()),
-            "{job}"
-        );
+        let (numa, port) = (machine.gpus()[gpu].numa.unwrap(), format!("mlx5_{gpu}:1"));
+        let devices = task.var("UCX_NET_DEVICES").unwrap_or_default();
+        let asked = task.memory == format!("prefer:{numa}") && devices == port;
+        // A job that did not ask keeps TCP, and its memory follows it.
+        let unasked = task.memory == "local" && devices.starts_with(&format!("{port},"));
+        assert!(asked || unasked, "{label}: memory or port\n{job}");
         assert_eq!(
             task.var("GPU_AFFINITY_CPUS"),
             Some(cpus(task).as_str()),
@@ -72,10 +69,12 @@ pub fn untouched(job: &Output, label: &str, count: usize) -> Vec<Task> {
     tasks
 }
 
+/// A task's CPUs as a list.
 pub fn cpus(task: &Task) -> String {
     cpulist::format(&task.cpus)
 }
 
+/// The job's stderr holds this text exactly once.
 #[track_caller]
 pub fn says_once(job: &Output, text: &str) {
     assert_eq!(job.stderr.matches(text).count(), 1, "{text:?}\n{job}");

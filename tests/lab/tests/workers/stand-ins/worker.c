@@ -1,0 +1,324 @@
+/* A stand-in for a GPU program, its runtime and its launchers. It is linked statically.
+ *
+ *   worker [OPTION...]          uses device `local rank % count`, and reports from its own /proc
+ *   worker launch COUNT CMD...  starts four of CMD with LOCAL_RANK, and the count in the variable COUNT
+ *   worker spawn                forks four workers that have no variable, as mp.spawn and Ray do
+ *   worker rounds N             returns when this user's watchers have each gone round N times
+ *   worker storm N              starts N processes that end at once
+ *
+ * Options:
+ *   device=N   uses this device; twice, uses both
+ *   bind=CPU   binds itself
+ *   undo=N     widens its CPUs again whenever they change, up to N times
+ *   pages      first fills a buffer from CPU 0
+ *   fail       exits 75 once it is placed, unless its launcher has restarted it
+ *
+ * The test's files are in /run/lab/gpu:
+ *   gpus       a line a GPU, in the runtime's order: position, file, address, KFD id, NUMA node, CPUs
+ *   plan       what to wait for (near, rounds or nothing), how many workers, whether the driver lists them
+ *   hold       while it exists, workers stay after their report
+ */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define LAB "/run/lab/gpu/"
+enum { MOST = 8, WORKERS = 4, PATIENCE_S = 60, PAGES = 1500, PAGE = 4096, RESTART = 75 };
+
+static struct gpu {
+	int position, kfd_id, numa, first_cpu, last_cpu;
+	char file[32], address[16];
+} gpus[MOST], *used[MOST];
+static int gpu_count, used_count, workers, has_driver, undo, undone, helper;
+static char goal[16], *buffer;
+
+/* Waits for a condition. Past the limit it goes on, and the report shows what is wrong. */
+#define AWAIT(condition) \
+	for (time_t end = time(NULL) + PATIENCE_S; !(condition) && time(NULL) < end;) pause_briefly()
+
+static void pause_briefly(void)
+{
+	cpu_set_t now, all;
+	usleep(50000);
+	if (undone >= undo)
+		return;
+	sched_getaffinity(0, sizeof now, &now);
+	memset(&all, 0xff, sizeof all);
+	if (CPU_COUNT(&now) < 16 && !sched_setaffinity(0, sizeof all, &all))
+		undone++;
+}
+
+static char *text(const char *format, ...)
+{
+	char *result;
+	va_list arguments;
+	va_start(arguments, format);
+	if (vasprintf(&result, format, arguments) < 0)
+		abort();
+	va_end(arguments);
+	return result;
+}
+
+/* Appends in one piece, and gives the file's length afterwards. */
+static long append(const char *path, const char *line)
+{
+	int file = open(path, O_WRONLY | O_APPEND | O_CREAT, 0666);
+	if (write(file, line, strlen(line)) < 0)
+		perror(path), exit(1);
+	long length = lseek(file, 0, SEEK_CUR);
+	close(file);
+	return length;
+}
+
+/* What follows `key` on its line of a file, or "". */
+static char *field(const char *path, const char *key)
+{
+	char line[256], *found = "";
+	FILE *file = fopen(path, "r");
+	while (file && fgets(line, sizeof line, file))
+		if (!strncmp(line, key, strlen(key)))
+			found = strndup(line + strlen(key), strlen(line) - strlen(key) - 1);
+	if (file)
+		fclose(file);
+	return found;
+}
+
+static long meet(const char *path)
+{
+	struct stat file;
+	long place = append(path, ".");
+	AWAIT(!stat(path, &file) && file.st_size >= workers);
+	return place;
+}
+
+/* Waits until each watcher has slept `count` more times. Before its exec, one is a slurmstepd. */
+static int await_rounds(int count)
+{
+	int found = 0;
+	DIR *proc = opendir("/proc");
+	for (struct dirent *entry; (entry = readdir(proc));) {
+		struct stat owner;
+		if (!atoi(entry->d_name) || fstatat(dirfd(proc), entry->d_name, &owner, 0) || owner.st_uid != getuid())
+			continue;
+		char *status = text("/proc/%s/status", entry->d_name);
+		AWAIT(strcmp(field(status, "Name:\t"), "slurmstepd"));
+		if (strcmp(field(status, "Name:\t"), "gpu-affinity-wa"))
+			continue;
+		const char *key = "voluntary_ctxt_switches:";
+		long enough = atol(field(status, key)) + count;
+		AWAIT(strchr("Z", *field(status, "State:\t")) || atol(field(status, key)) >= enough);
+		found++;
+	}
+	closedir(proc);
+	return found;
+}
+
+static void apply_mask(const char *mask)
+{
+	struct gpu all[MOST];
+	int count = gpu_count;
+	if (!mask)
+		return;
+	memcpy(all, gpus, sizeof all);
+	gpu_count = 0;
+	for (char *rest = strdup(mask), *item; (item = strsep(&rest, ",")) && atoi(item) < count;)
+		gpus[gpu_count++] = all[atoi(item)];
+}
+
+static void start_runtime(void)
+{
+	FILE *file = fopen(LAB "gpus", "r");
+	for (struct gpu gpu; fscanf(file, "%d %31s %15s %d %d %d-%d", &gpu.position, gpu.file, gpu.address,
+				    &gpu.kfd_id, &gpu.numa, &gpu.first_cpu, &gpu.last_cpu) == 7;)
+		if (!access(gpu.file, R_OK | W_OK))
+			gpus[gpu_count++] = gpu;
+	fclose(file);
+	int is_amd = gpus[0].kfd_id;
+	if (is_amd)
+		apply_mask(getenv("ROCR_VISIBLE_DEVICES"));
+	apply_mask(is_amd && getenv("HIP_VISIBLE_DEVICES") ? getenv("HIP_VISIBLE_DEVICES") : getenv("CUDA_VISIBLE_DEVICES"));
+	if (!gpu_count)
+		fputs("worker: no GPU is visible\n", stderr), exit(1);
+}
+
+/* The device files have no driver behind them, so only their paths can be opened. */
+static void allocate(struct gpu *gpu, long mib)
+{
+	char *process = text("/sys/class/kfd/kfd/proc/%d", getpid()), *bytes = text("%ld\n", mib << 20);
+	if (gpu->kfd_id) {
+		mkdir(process, 0755);
+		append(text("%s/vram_%d", process, gpu->kfd_id), bytes);
+	} else {
+		append(text(LAB "nvml.%s", gpu->address), text("%d %s", getpid(), bytes));
+	}
+	for (int n = 0; n < gpu_count; n++)
+		open(gpus[n].file, O_PATH);
+}
+
+static int local_rank(void)
+{
+	const char *names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"};
+	for (int n = 0; n < 4; n++)
+		if (getenv(names[n]))
+			return atoi(getenv(names[n]));
+	return 0;
+}
+
+static int is_near(int thread)
+{
+	cpu_set_t cpus;
+	sched_getaffinity(thread, sizeof cpus, &cpus);
+	for (int n = 0; n < used_count; n++)
+		for (int cpu = used[n]->first_cpu; cpu <= used[n]->last_cpu; cpu++)
+			CPU_CLR(cpu, &cpus);
+	return !CPU_COUNT(&cpus);
+}
+
+static int far_pages(void)
+{
+	void *pages[PAGES];
+	int numa[PAGES], far = 0;
+	if (!buffer)
+		return 0;
+	for (int n = 0; n < PAGES; n++)
+		pages[n] = buffer + n * PAGE;
+	if (syscall(SYS_move_pages, 0, PAGES, pages, NULL, numa, 0))
+		return PAGES;
+	for (int n = 0; n < PAGES; n++)
+		far += numa[n] != used[0]->numa;
+	return far;
+}
+
+static void bind_to(int cpu)
+{
+	cpu_set_t cpus;
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+static void *fill(void *unused)
+{
+	bind_to(0);
+	buffer = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	memset(buffer, 1, PAGES * PAGE);
+	return unused;
+}
+
+static void *idle(void *unused)
+{
+	__atomic_store_n(&helper, gettid(), __ATOMIC_SEQ_CST);
+	pause();
+	return unused;
+}
+
+static int work(char **options, int leaves_context_on_0)
+{
+	pthread_t thread;
+	int fails = 0;
+	FILE *plan = fopen(LAB "plan", "r");
+	if (fscanf(plan, "%15s %d %d", goal, &workers, &has_driver) != 3)
+		return 1;
+	start_runtime();
+	for (; *options; options++) {
+		int number;
+		if (sscanf(*options, "device=%d", &number))
+			used[used_count++] = &gpus[number % gpu_count];
+		else if (sscanf(*options, "bind=%d", &number))
+			bind_to(number);
+		else if (!strcmp(*options, "pages") && !pthread_create(&thread, NULL, fill, NULL))
+			pthread_join(thread, NULL);
+		else if (!strcmp(*options, "fail"))
+			fails = !atoi(getenv("TORCHELASTIC_RESTART_COUNT"));
+		else
+			sscanf(*options, "undo=%d", &undo);
+	}
+	if (!used_count)
+		used[used_count++] = &gpus[local_rank() % gpu_count];
+	pthread_create(&thread, NULL, idle, NULL);
+	AWAIT(__atomic_load_n(&helper, __ATOMIC_SEQ_CST));
+	if (has_driver && leaves_context_on_0 && used[0] != gpus)
+		allocate(gpus, 500);
+	for (int n = 0; has_driver && n < used_count; n++)
+		allocate(used[n], 20000);
+	if (fails) {
+		AWAIT(is_near(0));
+		return RESTART;
+	}
+
+	long place = meet(LAB "started");
+	if (!strcmp(goal, "near")) {
+		AWAIT(undone == undo && is_near(0) && is_near(helper) && !far_pages());
+	} else if (!strcmp(goal, "rounds")) {
+		if (has_driver && !gpus[0].kfd_id && await_rounds(0))
+			AWAIT(!access(text(LAB "listed.%d", getpid()), F_OK));
+		for (int before = -1; before != undone;)
+			before = undone, await_rounds(8);
+	}
+	meet(LAB "settled");
+	const char *key = "Cpus_allowed_list:\t";
+	append(LAB "report",
+	       text("@probe %ld\tcpus=%s\tenv.THREAD=%s\tenv.GPUS=%d,%d\tenv.PID=%d\tenv.FAR_PAGES=%d\tenv.UNDONE=%d\n",
+		    place, field("/proc/self/status", key), field(text("/proc/self/task/%d/status", helper), key),
+		    used[0]->position, used[used_count - 1]->position, getpid(), far_pages(), undone));
+	meet(LAB "reported");
+	while (!access(LAB "hold", F_OK))
+		pause_briefly();
+	return 0;
+}
+
+static int await_children(void)
+{
+	int worst = 0;
+	for (int status; wait(&status) > 0;)
+		worst |= WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+	return worst;
+}
+
+static int launch(const char *count, char **command, int restarts)
+{
+	for (int rank = 0; rank < WORKERS; rank++) {
+		if (fork())
+			continue;
+		setenv("LOCAL_RANK", text("%d", rank), 1);
+		setenv(count, text("%d", WORKERS), 1);
+		setenv("TORCHELASTIC_RESTART_COUNT", text("%d", restarts), 1);
+		execvp(*command, command);
+		perror(*command), _exit(127);
+	}
+	int status = await_children();
+	return status == RESTART && !restarts ? launch(count, command, 1) : status;
+}
+
+int main(int argc, char **argv)
+{
+	const char *verb = argc > 1 ? argv[1] : "";
+	if (!strcmp(verb, "launch"))
+		return launch(argv[2], argv + 3, 0);
+	if (!strcmp(verb, "rounds"))
+		return !await_rounds(atoi(argv[2]));
+	if (!strcmp(verb, "storm")) {
+		for (int left = atoi(argv[2]); left--; wait(NULL))
+			if (!vfork())
+				_exit(0);
+		return 0;
+	}
+	if (strcmp(verb, "spawn"))
+		return work(argv + 1, 0);
+	for (int rank = 0; rank < WORKERS; rank++)
+		if (!fork())
+			return work((char *[]){text("device=%d", rank), argv[2], NULL}, 1);
+	return await_children();
+}
