@@ -7,12 +7,10 @@
 
 Name: slurm-gpu-affinity
 Version: @VERSION@
-Release: @REVISION@.slurm@RELEASE@
-Summary: Place each Slurm task next to its GPU (for Slurm @RELEASE@)
+Release: @REVISION@.@TAG@
+Summary: Place each Slurm task next to its GPU (for Slurm @SERVES@)
 License: MIT OR Apache-2.0
-Requires: ((slurm >= @RELEASE@ with slurm < @ABOVE@) or (slurm-ohpc >= @RELEASE@ with slurm-ohpc < @ABOVE@))
-# Loaded only to read an lstopo export, so rpm cannot find it by itself.
-Requires: libhwloc.so.15()(64bit)
+Requires: ((slurm >= @OLDEST@ with slurm < @ABOVE@) or (slurm-ohpc >= @OLDEST@ with slurm-ohpc < @ABOVE@))
 
 %description
 A SPANK plugin that gives each task the cores, memory and NIC nearest its GPU,

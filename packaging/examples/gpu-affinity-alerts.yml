@@ -1,0 +1,20 @@
+# Prometheus rules for the metrics of `gpu-affinity jobs --prometheus`. Name this file under rule_files.
+groups:
+  - name: gpu-affinity
+    rules:
+      - alert: GpuJobFarFromItsGpus
+        expr: gpu_affinity_job_far == 1
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} runs far from its GPUs ({{ $labels.cause }})"
+          description: "For the remedy, run on {{ $labels.instance }}: gpu-affinity jobs {{ $labels.job_id }}"
+
+      # The exporter goes on serving an old file, whose jobs may have ended long ago.
+      - alert: GpuAffinityMetricsAreStale
+        expr: time() - node_textfile_mtime_seconds{file=~".*gpu_affinity[.]prom"} > 1200
+        labels:
+          severity: warning
+        annotations:
+          summary: "gpu-affinity-jobs.timer has written nothing on {{ $labels.instance }} for 20 minutes"
