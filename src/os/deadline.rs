@@ -7,14 +7,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader};
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
 use std::time::{Duration, Instant};
-use std::{fs, ptr};
+use std::{fs, ptr, slice};
 
 use libc::{c_int, c_long, c_void};
 
@@ -24,8 +24,10 @@ use super::sys::check;
 const NAME: &CStr = c"gpu-aff-reader";
 /// An answer starts with the file's position, and its length or the error's negated number.
 const HEADER: usize = 8;
-/// The most that is read of a file. With its header it passes through a pipe in one piece.
-pub(crate) const MOST_BYTES: usize = libc::PIPE_BUF - HEADER;
+/// The most that is read of a file.
+pub(crate) const MOST_BYTES: usize = 4096 - HEADER;
+/// A reader's room for answers. It ends when the next might not fit, and another takes over.
+const ROOM: usize = 16 << 10;
 const STACK_BYTES: usize = 32 << 10;
 /// After this long another reader takes the files that are left, so that one cannot hold up the rest.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -99,8 +101,13 @@ struct Work {
 /// All the memory that one reader uses.
 struct Memory {
     work: Arc<Work>,
+    /// Nothing is written to it. It closes when the reader ends.
     pipe: RawFd,
     _stack: Vec<u128>,
+    /// The start of `_room`. The reader writes only past the first `filled` bytes.
+    answers: AtomicPtr<u8>,
+    filled: AtomicUsize,
+    _room: Vec<u8>,
 }
 
 struct Reader {
@@ -116,10 +123,14 @@ impl Reader {
         let (pipe, writing_end) = io::pipe()?;
         let mut stack = Vec::with_capacity(STACK_BYTES / size_of::<u128>());
         let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+        let mut room = Vec::with_capacity(ROOM);
         let memory = Arc::new(Memory {
             work: Arc::clone(work),
             pipe: writing_end.as_raw_fd(),
             _stack: stack,
+            answers: AtomicPtr::new(room.as_mut_ptr()),
+            filled: AtomicUsize::new(0),
+            _room: room,
         });
         let argument = Arc::as_ptr(&memory).cast_mut().cast();
         // With no exit signal, it is hidden from slurmstepd's own `wait`.
@@ -134,16 +145,11 @@ impl Reader {
         })
     }
 
-    /// Takes the answers that are in the pipe now.
-    fn collect(&mut self, answers: &mut [Option<Answer>]) {
-        let mut waiting: c_int = 0;
-        // SAFETY: the descriptor is open, and the kernel writes one int.
-        unsafe { libc::ioctl(self.pipe.as_raw_fd(), libc::FIONREAD, &raw mut waiting) };
-        let mut bytes = vec![0; waiting as usize];
-        let mut rest = match self.pipe.read_exact(&mut bytes) {
-            Ok(()) => &bytes[..],
-            Err(_) => return,
-        };
+    /// Copies the answers that the reader has given so far.
+    fn collect(&self, answers: &mut [Option<Answer>]) {
+        let (start, filled) = (&self.memory.answers, &self.memory.filled);
+        // SAFETY: the reader has written these bytes of its room, and never writes them again.
+        let mut rest = unsafe { slice::from_raw_parts(start.load(SeqCst), filled.load(SeqCst)) };
         while let Some((&[a, b, c, d, e, f, g, h], after)) = rest.split_first_chunk() {
             let result = i32::from_ne_bytes([e, f, g, h]);
             let (text, after) = after.split_at(result.max(0) as usize);
@@ -172,7 +178,7 @@ impl Drop for Reader {
     }
 }
 
-/// For each reader, whether it has ended. Its pipe closes then, and no answer wakes the caller sooner.
+/// For each reader, whether it has ended. Its pipe closes then.
 fn wait_for_an_end(readers: &[Reader], limit: Duration) -> Vec<bool> {
     let watch = |reader: &Reader| libc::pollfd {
         fd: reader.pipe.as_raw_fd(),
@@ -190,7 +196,8 @@ fn wait_for_an_end(readers: &[Reader], limit: Duration) -> Vec<bool> {
 /// system calls: it must not allocate or panic. That thread meanwhile makes no call that sets `errno`.
 extern "C" fn serve(memory: *mut c_void) -> c_int {
     // SAFETY: `Reader::start` passes a `Memory` that outlives this process.
-    let Memory { work, pipe, .. } = unsafe { &*memory.cast::<Memory>() };
+    let memory = unsafe { &*memory.cast::<Memory>() };
+    let Memory { work, pipe, .. } = memory;
     let call = |number, [a, b, c]: [usize; 3]| -> c_long {
         // SAFETY: each call below takes at most three words, and each pointer among them is to a
         // C string or to a buffer of the length beside it.
@@ -207,11 +214,12 @@ extern "C" fn serve(memory: *mut c_void) -> c_int {
         }
     }
     let pid = call(libc::SYS_getpid, [0; 3]) as i32;
-    let mut answer = [0; libc::PIPE_BUF];
-    loop {
+    let mut filled = 0;
+    while filled + HEADER + work.bytes <= ROOM {
+        let answer = memory.answers.load(SeqCst).wrapping_add(filled);
         let position = work.next.fetch_add(1, SeqCst);
         let Some((path, reader)) = work.paths.get(position).zip(work.readers.get(position)) else {
-            return 0;
+            break;
         };
         reader.store(pid, SeqCst);
         let or_error = |result: c_long| match result {
@@ -225,15 +233,17 @@ extern "C" fn serve(memory: *mut c_void) -> c_int {
         let mut result = or_error(call(libc::SYS_openat, open));
         if let Ok(file) = usize::try_from(result) {
             // A driver hands over its file in one piece.
-            let text = answer[HEADER..].as_mut_ptr() as usize;
+            let text = answer.wrapping_add(HEADER) as usize;
             result = or_error(call(libc::SYS_read, [file, text, work.bytes]));
             call(libc::SYS_close, [file, 0, 0]);
         }
-        answer[..4].copy_from_slice(&(position as u32).to_ne_bytes());
-        answer[4..HEADER].copy_from_slice(&result.to_ne_bytes());
-        let length = HEADER + result.max(0) as usize;
-        call(libc::SYS_write, [0, answer.as_ptr() as usize, length]);
+        let header = [position as i32, result];
+        // SAFETY: the loop's condition keeps these bytes within the room, and they are past `filled`.
+        unsafe { answer.cast::<[i32; 2]>().write_unaligned(header) };
+        filled += HEADER + result.max(0) as usize;
+        memory.filled.store(filled, SeqCst);
     }
+    0
 }
 
 /// Blocks this thread's signals while it lives. Readers inherit that, and so never run a handler.
@@ -265,7 +275,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_file_gets_its_own_answer_even_past_what_a_pipe_holds() {
+    fn each_file_gets_its_own_answer_even_past_one_readers_room() {
         let directory = tempfile::tempdir().unwrap();
         let path = |number: usize| directory.path().join(number.to_string());
         let text = |number: usize| vec![number as u8; number * 50];
