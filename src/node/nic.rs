@@ -193,8 +193,16 @@ impl Adapters {
     }
 }
 
+/// The kernel links a class's entry to `<the PCI function's directory>/<class>/<name>`. In a copy of
+/// sysfs the entry may be a directory, and then its `device` link names the function.
 fn function_of(files: &dyn Files, class: &str, name: &str) -> Option<Pci> {
-    let address = pci::linked(files, &[class, "/", name, "/device"].concat())?;
+    let entry = [class, "/", name].concat();
+    let link = files.link(&entry).unwrap_or_default();
+    let parent = link.rsplitn(3, '/').nth(2).unwrap_or_default();
+    if let Some(address) = parent.rsplit('/').next().and_then(PciAddress::read) {
+        return Some(Pci::along(parent, address));
+    }
+    let address = pci::linked(files, &(entry + "/device"))?;
     Some(Pci::in_tree(files, address))
 }
 

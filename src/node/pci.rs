@@ -44,7 +44,7 @@ impl PciAddress {
     }
 
     /// Like `parse`, without the cost of a message for each name that is no address.
-    fn read(text: &str) -> Option<Self> {
+    pub(super) fn read(text: &str) -> Option<Self> {
         let mut rest = text.as_bytes();
         let mut field = |end: Option<u8>, limit: u64| {
             let length = end.map_or(Some(rest.len()), |end| {
@@ -132,11 +132,16 @@ impl Pci {
 
     /// Reads a device's ancestors, which its link in `sys/bus/pci/devices` spells out.
     pub fn in_tree(files: &dyn Files, address: PciAddress) -> Self {
+        Self::along(&files.link(&address.sysfs()).unwrap_or_default(), address)
+    }
+
+    /// The same from a path to the device's directory.
+    pub(super) fn along(path: &str, address: PciAddress) -> Self {
         let mut pci = Self {
             address,
             ..Self::default()
         };
-        for part in files.link(&address.sysfs()).unwrap_or_default().split('/') {
+        for part in path.split('/') {
             if part.starts_with("pci") && part.contains(':') {
                 // A second host bridge (Intel VMD) starts a tree of its own.
                 pci.host_bridge = part.to_owned();

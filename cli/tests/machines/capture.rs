@@ -91,6 +91,17 @@ fn a_capture_unpacked_by_tar_is_a_tree_and_captures_to_the_same_file() {
 }
 
 #[test]
+fn a_capture_links_each_adapter_to_its_pci_function() {
+    for (machine, link) in [
+        (machines::dgx_a100(), "/infiniband/mlx5_7/device"),
+        (machines::frontier(), "/cxi/cxi3/device"),
+    ] {
+        let members = members(run::capture(machine.tree().path()).path());
+        assert!(members.keys().any(|path| path.ends_with(link)), "{link}");
+    }
+}
+
+#[test]
 fn no_host_name_or_serial_number_is_captured() {
     for machine in [machines::lab_sparse_nvidia(), machines::lab_sparse_amd()].map(unhealthy) {
         let tree = machine.tree();

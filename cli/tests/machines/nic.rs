@@ -160,6 +160,21 @@ fn a_nearer_ethernet_port_does_not_split_a_job_over_two_fabrics() {
 }
 
 #[test]
+fn a_copy_whose_class_entries_are_directories_gives_the_same_ports() {
+    let tree = machines::lab_sparse_nvidia().tree();
+    let nics = || Node::discover(&Directory(tree.path().into())).unwrap().nics;
+    let expected = nics();
+    assert_eq!(expected.len(), 5);
+    for nic in &expected {
+        let entry = tree.path().join("sys/class/infiniband").join(&nic.device);
+        let real = entry.canonicalize().unwrap();
+        fs::remove_file(&entry).unwrap();
+        fs::rename(real, &entry).unwrap();
+    }
+    assert_eq!(nics(), expected);
+}
+
+#[test]
 fn without_rates_as_in_an_older_capture_infiniband_wins() {
     let tree = two_adapters(ethernet_at("roce0", 400), infiniband("mlx5_0")).tree();
     assert_eq!(ports(tree.path(), ""), ["roce0:1"; 2]);

@@ -30,6 +30,12 @@ pub fn record(machine: &dyn Files) -> (Snapshot, Result<Node, FileError>) {
     if let Ok(node) = &found {
         has_nvswitch(&recorder, node);
         Network::discover(&recorder, node);
+        // In format 1, an adapter is also found through its `device` link and its PCI function's.
+        for nic in &node.nics {
+            let class = nic.port.map_or("cxi", |_| "infiniband");
+            let _ = recorder.link(&format!("sys/class/{class}/{}/device", nic.device));
+            let _ = recorder.link(&nic.pci.address.sysfs());
+        }
     }
     // Only the reads matter here: `check` meets the same error in the capture.
     let _ = evidence(&recorder);
