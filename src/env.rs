@@ -47,9 +47,7 @@ pub fn unset<'a>(names: impl IntoIterator<Item = &'a str>) -> Changes {
 
 /// Joins items with commas.
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(",")
+    let items = items.into_iter().map(|item| item.to_string());
+    let joined = items.reduce(|text, item| text + "," + &item);
+    joined.unwrap_or_default()
 }

@@ -11,7 +11,7 @@ use gpu_affinity_core::numbering::VisibleGpus;
 use gpu_affinity_core::place::{Setup, place};
 use gpu_affinity_core::plan::{self, Cause, Need, Note, Offer, Pool, Request, Task};
 
-use crate::input::process::{ARGUMENTS, network_for, outline_for, own_env, parse_spec};
+use crate::input::process::{ARGUMENTS, network_for, outline_for, own_numbering, parse_spec};
 use crate::input::source::Source;
 use crate::outcome::{Failure, print_stderr};
 use crate::render::tasks::print_tasks;
@@ -72,7 +72,7 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     } else {
         Grain::NumaNode
     };
-    let outline = outline_for(source, &site, &own_env(), grain)?;
+    let outline = outline_for(source, &site, &own_numbering(), grain)?;
     let node = &outline.node;
     if node.gpus.is_empty() {
         return Err(source.bad("this machine has no GPU"));

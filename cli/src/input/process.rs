@@ -23,6 +23,12 @@ pub fn own_env() -> Env {
         .collect()
 }
 
+/// Those of them that a GPU runtime's numbering depends on.
+pub fn own_numbering() -> Env {
+    let set = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
+    numbering::variables().filter_map(set).collect()
+}
+
 /// The words in force for a command that runs inside a job: the site's and the partition's, then
 /// the job's, then the command's own. The mode is the command's, or else the job's, or else `auto`.
 pub fn settings_in_job(site: &Site, env: &Env, own: Option<&Spec>) -> Settings {
