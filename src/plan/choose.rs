@@ -3,7 +3,7 @@
 use super::cpus::usable;
 use super::{
     Choice, Locality, NumaIndex, Plan, Pool, Refusal, Request, Task, choose_cpus, choose_or_refuse,
-    complete, slices,
+    complete,
 };
 use crate::config::{Mode, NicSettings, PlaceMode, Policy, Settings};
 use crate::cpuset::CpuSet;
@@ -25,22 +25,7 @@ pub(crate) fn choose_with(
     whole_cores: bool,
 ) -> Result<Plan, Refusal> {
     let (machine, policy) = (NumaIndex::new(node), &settings.policy);
-    let strict = Policy {
-        mode: Mode::Strict,
-        ..*policy
-    };
-    let nearest = (settings.mode == PlaceMode::Near)
-        .then(|| choose_cpus(&machine, request, &strict).ok())
-        .flatten();
-    let mut choice = match nearest {
-        Some(choice) => choice,
-        None if policy.mode == Mode::Strict => choose_or_refuse(&machine, request, policy)?,
-        None => {
-            let Choice { cpus, note } = choose_or_refuse(&machine, request, policy)?;
-            let cpus = cpus.and_then(|shares| if_harmless(&machine, request, shares));
-            Choice { cpus, note }
-        }
-    };
+    let mut choice = under_mode(&machine, request, settings)?;
     if let (true, Some(chosen), Some(pool)) = (whole_cores, &mut choice.cpus, request.pool.cpus()) {
         let pool = usable(&machine, request, pool);
         chosen
@@ -48,6 +33,29 @@ pub(crate) fn choose_with(
             .for_each(|cpus| *cpus = &cores_of(node, cpus) & &pool);
     }
     Ok(complete(&machine, request, policy, nic, choice))
+}
+
+/// The CPUs alone, by the rules of the mode.
+pub(super) fn under_mode(
+    machine: &NumaIndex,
+    request: &Request,
+    settings: &Settings,
+) -> Result<Choice, Refusal> {
+    let policy = &settings.policy;
+    let strict = Policy {
+        mode: Mode::Strict,
+        ..*policy
+    };
+    if settings.mode == PlaceMode::Near
+        && let Ok(nearest) = choose_cpus(machine, request, &strict)
+    {
+        return Ok(nearest);
+    }
+    let mut choice = choose_or_refuse(machine, request, policy)?;
+    if policy.mode != Mode::Strict {
+        choice.cpus = (choice.cpus).and_then(|shares| if_harmless(machine, request, shares));
+    }
+    Ok(choice)
 }
 
 /// `auto`'s shares, if some task gains by them and rounding leaves at most a tenth of the pool idle.
@@ -107,7 +115,7 @@ fn round_up(machine: &NumaIndex, tasks: &[Task], pool: &CpuSet, shares: &mut [Cp
 
 /// Whether a task comes into its GPUs' slices, their NUMA nodes or their sockets.
 fn some_task_gains(machine: &NumaIndex, tasks: &[Task], shares: &[CpuSet]) -> bool {
-    let slices = slices::slices(machine);
+    let slices = machine.slices();
     let remoteness = |task: &Task, cpus: &CpuSet| {
         let cores = task.gpus.iter().flat_map(|gpu| &slices[gpu.0]);
         let slice: CpuSet = cores

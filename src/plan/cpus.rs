@@ -3,8 +3,8 @@
 use super::layout::{self, Claim};
 use super::locality::NumaIndex;
 use super::passes::{Part, Passes};
+use super::quota;
 use super::request::{Pool, Request, Task};
-use super::{quota, slices};
 use crate::config::{Mode, Policy};
 use crate::cpuset::CpuSet;
 
@@ -50,9 +50,8 @@ pub(super) fn assign(
     budget: &Budget,
     policy: &Policy,
 ) -> Result<Vec<CpuSet>, Vec<usize>> {
-    let slices = slices::slices(machine);
-    let parts = parts(machine, tasks, budget, policy, &slices)?;
-    Ok(lay_out(machine, tasks, &parts, &slices, &budget.pool))
+    let parts = parts(machine, tasks, budget, policy)?;
+    Ok(lay_out(machine, tasks, &parts, &budget.pool))
 }
 
 /// How many CPUs each task takes from each NUMA node.
@@ -61,7 +60,6 @@ pub(super) fn parts(
     tasks: &[Task],
     budget: &Budget,
     policy: &Policy,
-    slices: &[Vec<usize>],
 ) -> Result<Vec<Vec<Part>>, Vec<usize>> {
     let gpu_numa: Vec<Vec<usize>> = tasks
         .iter()
@@ -94,16 +92,10 @@ pub(super) fn parts(
             .iter_mut()
             .for_each(|group| group.fill_most(&supply, share));
     }
-    Ok(Passes::new(machine, tasks, &gpu_numa, supply).run(groups, slices, &budget.pool, share))
+    Ok(Passes::new(machine, tasks, &gpu_numa, supply).run(groups, &budget.pool, share))
 }
 
-fn lay_out(
-    machine: &NumaIndex,
-    tasks: &[Task],
-    parts: &[Vec<Part>],
-    slices: &[Vec<usize>],
-    pool: &CpuSet,
-) -> Vec<CpuSet> {
+fn lay_out(machine: &NumaIndex, tasks: &[Task], parts: &[Vec<Part>], pool: &CpuSet) -> Vec<CpuSet> {
     let mut place_in_node = vec![(0, 0); machine.node.cores.len()];
     for (numa, cores) in machine.cores.iter().enumerate() {
         cores
@@ -118,7 +110,7 @@ fn lay_out(
             let cores = tasks[task]
                 .gpus
                 .iter()
-                .flat_map(|gpu| &slices[gpu.0])
+                .flat_map(|gpu| &machine.slices()[gpu.0])
                 .map(|&core| place_in_node[core]);
             let mut slice: Vec<usize> = cores
                 .filter(|(numa, _)| *numa == part.numa)

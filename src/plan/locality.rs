@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::OnceLock;
 
+use super::slices;
 use crate::config::Within;
 use crate::cpuset::CpuSet;
 use crate::node::{GpuIndex, Node};
@@ -44,6 +46,7 @@ pub struct NumaIndex<'a> {
     /// For each NUMA node, its cores' positions in [`Node::cores`], ordered by L3 group.
     pub(super) cores: Vec<Vec<usize>>,
     sockets: Vec<BTreeSet<u32>>,
+    slices: OnceLock<Vec<Vec<usize>>>,
 }
 
 impl<'a> NumaIndex<'a> {
@@ -64,7 +67,13 @@ impl<'a> NumaIndex<'a> {
             node,
             cores,
             sockets,
+            slices: OnceLock::new(),
         }
+    }
+
+    /// For each GPU, the positions in [`Node::cores`] of its slice.
+    pub(super) fn slices(&self) -> &[Vec<usize>] {
+        self.slices.get_or_init(|| slices::of_gpus(self))
     }
 
     /// The NUMA nodes of these GPUs, in the GPUs' order. Empty if any GPU's is unknown.

@@ -6,7 +6,7 @@
 
 use super::cpus::{self, Budget};
 use super::passes::Part;
-use super::{CpuBind, NumaIndex, Request, slices};
+use super::{CpuBind, NumaIndex, Request};
 use crate::config::{Mode, PlaceMode, Policy, Settings};
 use crate::node::{FileError, Files, Grain, Node, NumaId, Outline};
 
@@ -51,13 +51,12 @@ fn divided(node: &Node, request: &Request, settings: &Settings) -> Option<Vec<Nu
     }
     let machine = NumaIndex::new(node);
     let budget = Budget::of(&machine, request)?;
-    let slices = slices::slices(&machine);
     let parts_under = |mode| {
         let policy = Policy {
             mode,
             ..settings.policy
         };
-        cpus::parts(&machine, &request.tasks, &budget, &policy, &slices).ok()
+        cpus::parts(&machine, &request.tasks, &budget, &policy).ok()
     };
     let nearest = (settings.mode == PlaceMode::Near).then(|| parts_under(Mode::Strict));
     let parts = (nearest.flatten()).or_else(|| parts_under(settings.policy.mode))?;
@@ -75,7 +74,7 @@ fn divided(node: &Node, request: &Request, settings: &Settings) -> Option<Vec<Nu
         } in parts
         {
             let id = node.numa[numa].id;
-            let slice = task.gpus.iter().flat_map(|gpu| &slices[gpu.0]);
+            let slice = task.gpus.iter().flat_map(|gpu| &machine.slices()[gpu.0]);
             let slice = slice.filter(|&&core| node.cores[core].numa == id);
             let is_whole = cpus == machine.cores[numa].iter().map(in_pool).sum()
                 || (in_slice && cpus == slice.map(in_pool).sum());

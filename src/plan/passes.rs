@@ -43,13 +43,7 @@ impl<'a> Passes<'a> {
     }
 
     /// Fills the groups' places, then gives `share` CPUs to each task that is left.
-    pub fn run(
-        mut self,
-        mut groups: Vec<Group>,
-        slices: &[Vec<usize>],
-        pool: &CpuSet,
-        share: usize,
-    ) -> Vec<Vec<Part>> {
+    pub fn run(mut self, mut groups: Vec<Group>, pool: &CpuSet, share: usize) -> Vec<Vec<Part>> {
         let mut seats: Vec<Seat> = vec![None; self.tasks.len()];
         for (index, group) in groups.iter().enumerate() {
             for (class, members) in group.0.iter().enumerate() {
@@ -66,8 +60,7 @@ impl<'a> Passes<'a> {
                 .filter(|&&cpu| pool.contains(cpu))
                 .count()
         };
-        let mut slice_room: Vec<usize> = slices
-            .iter()
+        let mut slice_room: Vec<usize> = (self.machine.slices().iter())
             .map(|cores| cores.iter().map(threads).sum())
             .collect();
 

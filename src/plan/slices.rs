@@ -6,7 +6,7 @@
 use super::locality::NumaIndex;
 
 /// For each GPU, its cores' positions in `Node::cores`.
-pub(super) fn slices(machine: &NumaIndex) -> Vec<Vec<usize>> {
+pub(super) fn of_gpus(machine: &NumaIndex) -> Vec<Vec<usize>> {
     let gpus = &machine.node.gpus;
     let mut slices = vec![Vec::new(); gpus.len()];
     let mut gpus_on_numa = vec![Vec::new(); machine.cores.len()];

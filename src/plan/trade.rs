@@ -5,7 +5,7 @@ use super::locality::NumaIndex;
 use super::moves::Moves;
 use super::picker::{CorePicker, Home};
 use super::request::{CpuBind, MemBind, Offer, Pool, Request, Task};
-use super::{binding_stands, choose, choose_cpus, is_launcher, slices};
+use super::{binding_stands, choose, choose_cpus, is_launcher};
 use crate::config::{Mode, PlaceMode, Policy, Settings, Within};
 use crate::cpuset::CpuSet;
 use crate::node::{Core, GpuIndex, Node};
@@ -26,9 +26,7 @@ pub(crate) struct Terms {
 /// Each GPU's slice, as CPUs.
 pub(crate) fn slice_cpus(machine: &NumaIndex) -> Vec<CpuSet> {
     let threads = |&core: &usize| machine.node.cores[core].threads.iter().copied();
-    let slices = slices::slices(machine);
-    slices
-        .iter()
+    (machine.slices().iter())
         .map(|cores| cores.iter().flat_map(threads).collect())
         .collect()
 }
@@ -215,18 +213,13 @@ impl Trade<'_> {
         if is_launcher(&request) {
             return Some(self.launchers_score(request.pool.cpus()?));
         }
-        let cpus: Vec<CpuSet> = match self.by_shares || self.settings.mode == PlaceMode::Strict {
-            // `choose` would look for remedies, and so for trades.
-            true => {
-                let masks = || request.tasks.iter().map(|task| task.cpus.clone()).collect();
-                let choice = choose_cpus(self.machine, &request, self.policy).ok()?;
-                choice.cpus.unwrap_or_else(masks)
-            }
-            false => {
-                let plan = choose(self.machine.node, &request, self.settings).ok()?;
-                plan.tasks.into_iter().map(|task| task.cpus).collect()
-            }
+        let choice = match self.by_shares || self.settings.mode == PlaceMode::Strict {
+            // `under_mode` would look for remedies, and so for trades.
+            true => choose_cpus(self.machine, &request, self.policy).ok()?,
+            false => choose::under_mode(self.machine, &request, self.settings).ok()?,
         };
+        let masks = || request.tasks.into_iter().map(|task| task.cpus).collect();
+        let cpus: Vec<CpuSet> = choice.cpus.unwrap_or_else(masks);
         let count = |is_near: &dyn Fn(&Home, &CpuSet) -> bool| {
             let tasks = self.homes.iter().zip(&cpus);
             tasks.filter(|(home, cpus)| is_near(home, cpus)).count()
