@@ -39,14 +39,14 @@ struct Page {
     slots: &'static [AtomicU64],
     /// Each task's process.
     pids: &'static [AtomicU64],
-    /// The length of the step's CPUs as words, then those words.
+    /// Whether the step was moved, the length of its CPUs as words, then those words.
     step_cpus: &'static [AtomicU64],
 }
 
 /// Maps a page for this many tasks. Only the parts that are touched take memory.
 pub fn map(tasks: usize) -> io::Result<(Writer, Reader)> {
     let ([arrived, exchange, speakers, speech], words) =
-        sys::shared_words(tasks * (SLOT + 1) + 1 + StepCpus::capacity(tasks))?;
+        sys::shared_words(tasks * (SLOT + 1) + 2 + StepCpus::capacity(tasks))?;
     let (slots, posted) = words.split_at(tasks * SLOT);
     let (pids, step_cpus) = posted.split_at(tasks);
     let page = Page {
@@ -67,13 +67,14 @@ impl Writer {
     }
 
     pub fn post(&self, cpus: &StepCpus, pids: &[i32]) {
-        if let Some((pid_cells, [length, cells @ ..])) = self.0 {
+        if let Some((pid_cells, [moved, length, cells @ ..])) = self.0 {
             store(
                 pid_cells,
                 &Vec::from_iter(pids.iter().map(|&pid| pid as u64)),
             );
             let words = cpus.encode();
             store(cells, &words);
+            moved.store(cpus.moved.into(), SeqCst);
             length.store(words.len() as u64, SeqCst);
         }
     }
@@ -82,9 +83,15 @@ impl Writer {
 impl Reader {
     /// What root posted, if it did.
     pub fn step_cpus(&self) -> Option<StepCpus> {
-        let (length, cells) = self.0.as_ref()?.step_cpus.split_first()?;
+        let ([_, length], cells) = self.0.as_ref()?.step_cpus.split_first_chunk()?;
         let length = usize::try_from(length.load(SeqCst)).ok()?;
         StepCpus::decode(&load(cells.get(..length)?))
+    }
+
+    /// [`StepCpus::moved`] alone, which is all that many tasks need.
+    pub fn step_moved(&self) -> bool {
+        let moved = self.0.as_ref().and_then(|page| page.step_cpus.first());
+        moved.is_some_and(|moved| moved.load(SeqCst) != 0)
     }
 
     /// The tasks' processes, by local rank.
@@ -188,6 +195,24 @@ mod tests {
                 .collect();
             tasks.into_iter().map(|task| task.join().unwrap()).collect()
         })
+    }
+
+    #[test]
+    fn a_task_learns_of_a_move_only_once_it_is_posted() {
+        for (moved, traded) in [(true, false), (false, true)] {
+            let (writer, reader) = map(1).unwrap();
+            assert_eq!((reader.step_moved(), reader.step_cpus()), (false, None));
+            let cpus = StepCpus {
+                moved,
+                traded,
+                ..StepCpus::as_given(vec!["0-3".parse().unwrap()], None)
+            };
+            writer.post(&cpus, &[7]);
+            assert_eq!(
+                (reader.step_moved(), reader.step_cpus()),
+                (moved, Some(cpus))
+            );
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod refuse;
 mod speak;
 mod watcher;
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use gpu_affinity_core::config::PlaceMode;
@@ -27,7 +28,8 @@ struct Task<'a> {
     page: &'a page::Reader,
     spank: &'a SpankHandle<'a>,
     rank: usize,
-    cpus: Option<StepCpus>,
+    /// Read from the page, if this task needs them.
+    cpus: OnceCell<Option<StepCpus>>,
 }
 
 pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
@@ -41,7 +43,7 @@ pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
         page,
         spank,
         rank,
-        cpus: page.step_cpus(),
+        cpus: OnceCell::new(),
     };
     if rank == 0 {
         launch
@@ -49,7 +51,7 @@ pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
             .iter()
             .for_each(|warning| task.warn(warning));
     }
-    if task.cpus.as_ref().is_some_and(|cpus| cpus.moved) {
+    if page.step_moved() {
         slurm::change_env(spank, &launch.step.stale_binding(true))
             .unwrap_or_else(|error| slurm::log(&error.to_string()));
     }
@@ -65,6 +67,10 @@ pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
 }
 
 impl Task<'_> {
+    fn cpus(&self) -> Option<&StepCpus> {
+        self.cpus.get_or_init(|| self.page.step_cpus()).as_ref()
+    }
+
     /// Under `report` nothing is applied and the first task speaks, so another task matters only if
     /// the first must learn its GPUs.
     fn has_no_part(&self) -> bool {
@@ -84,8 +90,7 @@ impl Task<'_> {
             ..
         } = self.launch;
         let cpus = self
-            .cpus
-            .as_ref()
+            .cpus()
             .ok_or("slurmstepd did not note the tasks' CPUs")?;
         let env = slurm::env(self.spank);
         let visible = VisibleGpus::read(node, numbering::openable(node), &env, Masks::All);

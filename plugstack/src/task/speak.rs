@@ -32,7 +32,7 @@ impl Task<'_> {
             mode: self.launch.settings.mode,
             verdict,
             local: outcome.map(|outcome| outcome.local),
-            traded: self.cpus.as_ref().is_some_and(|cpus| cpus.traded),
+            traded: self.cpus().is_some_and(|cpus| cpus.traded),
             user: &self.variable("SLURM_JOB_USER").unwrap_or_default(),
             cause: outcome.and_then(|outcome| outcome.cause),
         };
