@@ -1,6 +1,6 @@
 //! Discovery for those who have no use for the CPUs, whose files are half of all that is read.
 
-use super::{FileError, Files, Node, cpu, gpu, nic};
+use super::{FileError, Files, Node, Pci, cpu, gpu, nic};
 
 impl Node {
     /// Reads only the GPUs and NICs. There are no cores or NUMA nodes, and no device's is known.
@@ -11,7 +11,7 @@ impl Node {
         Ok(Self {
             cores: Vec::new(),
             numa: Vec::new(),
-            gpus: gpu::discover(files, &[])?,
+            gpus: gpu::discover(files, &|address| Pci::in_tree(files, address))?,
             nics: adapters.ports(files, &[]),
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::files::{self, FileError, Files};
-use super::{Kfd, NumaNode, Pci, PciAddress, amd, intel, nvidia, pci};
+use super::{Kfd, Pci, PciAddress, amd, intel, nvidia, pci};
 use crate::cpuset::CpuSet;
 use crate::limits;
 
@@ -130,7 +130,11 @@ impl fmt::Display for Gpu {
 /// What a vendor's module finds: a function, its partition, and its driver's facts.
 pub(super) type Found = (PciAddress, Option<u32>, Driver);
 
-pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Gpu>, FileError> {
+/// `locate` says where a PCI function sits.
+pub(super) fn discover(
+    files: &dyn Files,
+    locate: &dyn Fn(PciAddress) -> Pci,
+) -> Result<Vec<Gpu>, FileError> {
     let [nvidia, amd, intel] = match files.list("sys/bus/pci/drivers") {
         Ok(loaded) => by_driver(files, &loaded)?,
         Err(_) => by_class(files)?,
@@ -149,7 +153,7 @@ pub(super) fn discover(files: &dyn Files, numa: &[NumaNode]) -> Result<Vec<Gpu>,
     for (address, partition, driver) in found {
         let pci = match gpus.last() {
             Some(sibling) if sibling.pci.address == address => sibling.pci.clone(),
-            _ => Pci::read(files, address, numa),
+            _ => locate(address),
         };
         gpus.push(Gpu {
             pci,

@@ -7,6 +7,7 @@ use crate::cpuset::CpuSet;
 use crate::limits;
 
 const ROOT: &str = "sys/devices/system/node";
+pub(super) const ONLINE: &str = "sys/devices/system/node/online";
 
 /// The kernel's number for a NUMA node. The numbers may have gaps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,6 +38,12 @@ pub(super) fn listed(files: &dyn Files) -> Result<Vec<u32>, FileError> {
         &files::list_if_present(files, ROOT)?,
         "node",
     ))
+}
+
+/// Whether this file describes one node, and changes only when CPUs or nodes go online or offline.
+pub(super) fn is_topology(path: &str) -> bool {
+    path.strip_prefix(ROOT)
+        .is_some_and(|rest| rest.ends_with("/cpulist") || rest.ends_with("/distance"))
 }
 
 /// Whether a node has CPUs, online or not: an offline one keeps its link here.

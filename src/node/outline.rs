@@ -3,7 +3,7 @@
 //! Each core names its threads in a file of its own, and on a large machine those are most of the
 //! files. They cannot be inferred, since firmware may number threads in any order.
 
-use super::{FileError, Files, Grain, Node, NumaId, cpu, gpu, nic, numa};
+use super::{FileError, Files, Grain, Node, NumaId, Pci, cpu, gpu, nic, numa};
 use crate::cpuset::CpuSet;
 
 /// A machine in which one [`Core`](super::Core) may stand for a whole L3 group or NUMA node.
@@ -21,24 +21,39 @@ impl Outline {
     /// Reads the machine under `files`, with all its CPUs at one grain.
     pub fn read(files: &dyn Files, grain: Grain) -> Result<Self, FileError> {
         // Found first, so that their drivers are asked together with the GPUs'.
-        Self::with(files, grain, nic::Adapters::find(files)?)
+        Self::with(files, grain, Some(nic::Adapters::find(files)?))
     }
 
     /// The same for a reader who has no use for ports. None is listed, and no adapter is asked.
+    /// The GPUs' ancestors in the PCI tree serve only to choose ports, so they are left unknown.
     pub fn without_ports(files: &dyn Files, grain: Grain) -> Result<Self, FileError> {
-        Self::with(files, grain, nic::Adapters::default())
+        Self::with(files, grain, None)
     }
 
-    fn with(files: &dyn Files, grain: Grain, adapters: nic::Adapters) -> Result<Self, FileError> {
+    fn with(
+        files: &dyn Files,
+        grain: Grain,
+        adapters: Option<nic::Adapters>,
+    ) -> Result<Self, FileError> {
         let online = cpu::online(files)?;
         let listed = numa::listed(files)?;
         let numa = numa::discover(files, &listed, &online)?;
         let (mut reader, mut cores) = (cpu::Reader::new(files, online.clone()), Vec::new());
         reader.add(files, &numa, &online, grain, &mut cores)?;
+        let locate = |address| {
+            let pci = match adapters {
+                Some(_) => Pci::in_tree(files, address),
+                None => Pci {
+                    address,
+                    ..Pci::default()
+                },
+            };
+            pci.with_numa(files, &numa)
+        };
         let mut node = Node {
             cores,
-            gpus: gpu::discover(files, &numa)?,
-            nics: adapters.ports(files, &numa),
+            gpus: gpu::discover(files, &locate)?,
+            nics: adapters.unwrap_or_default().ports(files, &numa),
             numa,
         };
         if listed.is_empty() {

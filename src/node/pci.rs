@@ -161,10 +161,6 @@ impl Pci {
             ..self
         }
     }
-
-    pub(super) fn read(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Self {
-        Self::in_tree(files, address).with_numa(files, numa)
-    }
 }
 
 /// The firmware's word. Where it does not know, the kernel says -1.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | An NVIDIA GPU's `information` | the driver binds that GPU anew, as it does when it is reloaded |
 //! | A CPU's topology | another set of CPUs is online |
+//! | A NUMA node's CPUs and distances | another set of CPUs or of nodes is online |
 //! | That a file's driver does not answer | the reader that is stuck in it has died |
 //!
 //! The file is under `/run`, so none outlives a boot.
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::{Directory, Files, cpu, nvidia};
+use super::{Directory, Files, cpu, numa, nvidia};
 use crate::os::deadline;
 
 /// Where they are, relative to the root.
@@ -76,7 +77,7 @@ impl Facts {
     pub fn note(&mut self, path: &str, stamp: &str, bytes: &[u8]) {
         if let Ok(text) = str::from_utf8(bytes)
             && !text.contains('\0')
-            && (cpu::is_topology(path) || nvidia::is_complete(text))
+            && (cpu::is_topology(path) || numa::is_topology(path) || nvidia::is_complete(text))
         {
             self.insert(path, stamp, text);
         }
@@ -106,15 +107,21 @@ impl Facts {
 /// Reads stamps. None of them calls a driver.
 #[derive(Debug, Default)]
 pub(super) struct Stamps {
-    online: OnceCell<Option<String>>,
+    cpus: OnceCell<Option<String>>,
+    cpus_and_nodes: OnceCell<Option<String>>,
 }
 
 impl Stamps {
     /// `None` for a file that is never saved.
     pub fn of(&self, directory: &Directory, path: &str) -> Option<String> {
+        let online = |path| directory.text(path).ok();
+        let cpus = || self.cpus.get_or_init(|| online(cpu::ONLINE)).clone();
         if cpu::is_topology(path) {
-            let online = || directory.text(cpu::ONLINE).ok();
-            return self.online.get_or_init(online).clone();
+            return cpus();
+        }
+        if numa::is_topology(path) {
+            let both = || Some(cpus()? + " " + &online(numa::ONLINE)?);
+            return self.cpus_and_nodes.get_or_init(both).clone();
         }
         // sysfs gives each new link a number that it has not used before. procfs reuses its numbers,
         // and its times change whenever the kernel drops its caches.

@@ -79,6 +79,30 @@ fn cores_are_read_again_when_other_cpus_are_online() {
 }
 
 #[test]
+fn distances_are_read_again_when_other_numa_nodes_are_online() {
+    let tree = machines::lab_sparse_nvidia().tree();
+    let root = tree.path();
+    let (whole, _) = launch(root);
+    for name in ["cpulist", "distance"] {
+        fs::remove_file(root.join("sys/devices/system/node/node1").join(name)).unwrap();
+    }
+    assert_eq!(launch(root), (whole, false));
+
+    let more = machines::lab_sparse_nvidia().cpuless_node(4, true).tree();
+    fs::rename(root.join("run"), more.path().join("run")).unwrap();
+    assert_eq!(launch(more.path()), (unsaved(more.path()), true));
+}
+
+#[test]
+fn memory_that_comes_online_is_seen_at_once() {
+    let with = |memory| machines::lab_sparse_nvidia().cpuless_node(4, memory).tree();
+    let (before, after) = (with(false), with(true));
+    assert!(!launch(before.path()).0.numa[4].has_memory);
+    fs::rename(before.path().join("run"), after.path().join("run")).unwrap();
+    assert!(launch(after.path()).0.numa[4].has_memory);
+}
+
+#[test]
 fn an_answer_that_is_empty_or_lacks_the_uuid_is_not_saved() {
     let machine = machines::lab_sparse_nvidia();
     let tree = machine.tree();

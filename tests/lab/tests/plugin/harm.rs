@@ -119,6 +119,7 @@ impl Drop for Undo<'_> {
 }
 
 fn an_unreadable_sysfs_file(guest: &Guest, control: &str) {
+    guest.root("rm -f /run/gpu-affinity/machine").ok();
     // Reading `/proc/1/mem` from its start fails with EIO, even for root.
     guest
         .root("mount --bind /proc/1/mem /sys/devices/system/node/node3/distance")
