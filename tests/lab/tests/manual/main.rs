@@ -3,6 +3,7 @@
 mod doctor;
 mod guide;
 mod packages;
+mod portable;
 #[path = "../seeing/runtime.rs"]
 mod runtime;
 mod samples;

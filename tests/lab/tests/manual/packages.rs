@@ -10,6 +10,8 @@ use gpu_affinity_lab::{built, package};
 use gpu_affinity_testkit::machines;
 use tempfile::tempdir;
 
+use crate::portable::assert_links_only_the_c_runtime;
+
 #[test]
 fn the_rpm_has_every_part_and_serves_the_checked_releases() {
     let (directory, package) = package("rpm", None, 1);
@@ -114,64 +116,6 @@ fn the_manual_lists_the_releases_that_the_plugin_serves() {
     let rows = page.lines().filter(|line| line.starts_with("| 2"));
     let listed: Vec<&str> = rows.map(|row| &row[2..7]).collect();
     assert_eq!(listed.join(" "), served.trim());
-}
-
-#[track_caller]
-fn assert_links_only_the_c_runtime(file: &Path) {
-    let headers = output(Command::new("objdump").arg("-p").arg(file));
-    let libraries: Vec<&str> = headers
-        .lines()
-        .filter_map(|it| it.trim().strip_prefix("NEEDED"))
-        .collect();
-    // Before glibc 2.34, threads and dlopen were libraries of their own.
-    let runtime = [
-        "libc.",
-        "libm.",
-        "libpthread.",
-        "libdl.",
-        "libgcc_s.",
-        "ld-linux",
-    ];
-    let is_runtime = |name: &&str| runtime.iter().any(|it| name.trim().starts_with(it));
-    assert!(
-        !libraries.is_empty() && libraries.iter().all(is_runtime),
-        "{file:?}: {libraries:?}"
-    );
-}
-
-/// Enterprise Linux 8 has glibc 2.28.
-#[test]
-fn what_ships_needs_no_more_than_glibc_2_28() {
-    if std::env::var("LAB_PROFILE").is_ok_and(|profile| profile == "dev") {
-        return say(
-            "needs_no_more_than_glibc_2_28: skipped, since LAB_PROFILE=dev links for this host",
-        );
-    }
-    let (directory, deb) = package("deb", None, 1);
-    let root = directory.path().join("root");
-    output(Command::new("dpkg-deb").arg("-x").arg(&deb).arg(&root));
-    let files = output(Command::new("find").arg(&root).args(["-type", "f"]));
-    let is_elf = |file: &&str| fs::read(file).unwrap().starts_with(b"\x7fELF");
-    let binaries: Vec<&str> = files.lines().filter(is_elf).collect();
-    assert_eq!(binaries.len(), 4, "{files}");
-    for file in binaries {
-        assert_links_only_the_c_runtime(file.as_ref());
-        let imports = output(Command::new("nm").args(["-D", "--undefined-only", file]));
-        assert!(imports.contains("malloc@GLIBC_"), "{file}:\n{imports}");
-        for line in imports.lines() {
-            let (kind, symbol) = line.trim().split_once(' ').unwrap();
-            let is_there = match symbol.split_once("@GLIBC_") {
-                Some((_, version)) => {
-                    let numbers: Vec<u32> =
-                        version.split('.').map(|it| it.parse().unwrap()).collect();
-                    numbers[..] <= [2, 28][..]
-                }
-                // A function that the old library lacks would be left without a version.
-                None => kind == "w" || symbol.starts_with("spank_") || symbol.starts_with("slurm_"),
-            };
-            assert!(is_there, "{file} needs {symbol}");
-        }
-    }
 }
 
 #[test]
