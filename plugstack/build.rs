@@ -1,6 +1,4 @@
-//! Links the portable plugin so that it loads quickly, as srun and slurmstepd each do for every step.
-//!
-//! Both measures rely on the linker that `scripts/build-portable` pins, so other builds go without.
+//! Links the plugin so that it loads quickly, since srun and slurmstepd each load it for every step.
 
 use std::env;
 use std::process::Command;
@@ -12,13 +10,15 @@ const LEFT_TO_SLURM: [&str; 2] = ["libpthread.so.0", "libdl.so.2"];
 fn main() {
     println!("cargo::rerun-if-changed=layout.ld");
     println!("cargo::rerun-if-env-changed=GPU_AFFINITY_PORTABLE_BUILD");
-    if env::var_os("GPU_AFFINITY_PORTABLE_BUILD").is_none() {
-        return;
+    // Slurm unloads its plugins just before it exits, and it is quicker to leave that to the exit.
+    let mut arguments = vec!["-Wl,-z,nodelete".to_owned()];
+    // The rest relies on the linker that `scripts/build-portable` pins.
+    if env::var_os("GPU_AFFINITY_PORTABLE_BUILD").is_some() {
+        let layout = format!("{}/layout.ld", from_cargo("CARGO_MANIFEST_DIR"));
+        arguments.extend(["-T".into(), layout, "-Wl,--as-needed".into()]);
+        // Of two libraries with one name it reads only the first, and it drops one that is unused.
+        arguments.extend(LEFT_TO_SLURM.map(empty_library));
     }
-    let layout = format!("{}/layout.ld", from_cargo("CARGO_MANIFEST_DIR"));
-    let mut arguments = vec!["-T".into(), layout, "-Wl,--as-needed".into()];
-    // Of two libraries with one name the linker reads only the first, and it drops one that is unused.
-    arguments.extend(LEFT_TO_SLURM.map(empty_library));
     for argument in arguments {
         println!("cargo::rustc-cdylib-link-arg={argument}");
     }
