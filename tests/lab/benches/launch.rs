@@ -1,8 +1,8 @@
 //! What the plugin adds to a step's launch under real Slurm: its time, and slurmstepd's memory.
 //!
 //! On a shared host, launches vary by ten times what the plugin costs. So it is timed with many
-//! copies loaded, each of which does the whole work. `LAB_PAIRS` sets how many pairs of GPU steps are
-//! timed, and a third as many pairs have no GPU.
+//! copies loaded, each of which does the whole work. `LAB_PAIRS` sets how many pairs of each kind of
+//! step are timed.
 
 use std::process::ExitCode;
 
@@ -12,7 +12,7 @@ const CPU_SRUN: &str = "srun -n4";
 const GPU_SRUN: &str = "srun -n4 -c2 --gpus=4 --exclusive";
 const COPIES: usize = 20;
 const PAIRS_A_SCRIPT: usize = 10;
-const PAIRS: usize = 120;
+const PAIRS: usize = 200;
 /// The plugin is to add at most this to the GPU step, in percent.
 const GPU_TARGET: f64 = 2.5;
 /// And this to the step without GPUs.
@@ -52,7 +52,7 @@ fn measure(release: Release, pairs: usize) -> bool {
         ),
         (
             "a step without GPUs",
-            report(&guest, CPU_SRUN, "auto", pairs.div_ceil(3)) <= CPU_TARGET,
+            report(&guest, CPU_SRUN, "auto", pairs) <= CPU_TARGET,
         ),
         ("memory", with.saturating_sub(without) < MEMORY_TARGET),
     ];
