@@ -127,6 +127,10 @@ impl Tracked {
         let arguments = process::arguments(files, pid);
         let mounts = process::mounts(files, pid);
         let cpus = bind::cpus_of(pid).unwrap_or_default();
+        let is_new_rank = env.contains_key(mpirun::RANK) && !self.is_open_mpi_rank;
+        let is_mpiruns_default = is_new_rank
+            && !self.unchosen.holds(&cpus)
+            && mpirun::bound_by_default(files, &brief.node, &self.process, &cpus, &around.allowed);
         // In the middle of an `exec`, these may be of two programs. The next round reads them again.
         let [.., variables_end] = self.process.image;
         if variables_end == 0
@@ -144,11 +148,8 @@ impl Tracked {
                 self.unchosen.inherit(&around.allowed);
             }
         }
-        if env.contains_key(mpirun::RANK)
-            && !std::mem::replace(&mut self.is_open_mpi_rank, true)
-            && !self.unchosen.holds(&cpus)
-            && mpirun::bound_by_default(files, &brief.node, &self.process, &cpus, &around.allowed)
-        {
+        self.is_open_mpi_rank |= is_new_rank;
+        if is_mpiruns_default {
             self.unchosen.inherit(&cpus);
         }
         self.claim = Claim::read(&brief.node, &openable, &task.selected, &env);
@@ -196,3 +197,6 @@ impl Tracked {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
