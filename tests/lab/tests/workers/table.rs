@@ -34,7 +34,7 @@ pub fn the_manuals_table_is_what_the_lab_measures(guest: &Guest) {
     }
     let page = fs::read_to_string(workspace().join("docs/workers.md")).unwrap();
     assert!(
-        page.contains(&table),
+        page.contains(&format!("---|\n{table}\n")),
         "docs/workers.md should have:\n{table}"
     );
 }
