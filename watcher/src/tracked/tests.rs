@@ -1,5 +1,5 @@
 use std::cell::{Cell, RefCell};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 
@@ -55,7 +55,7 @@ impl Files for ExecDuringRead {
     }
 
     fn link(&self, path: &str) -> io::Result<String> {
-        Ok(fs::read_link(format!("/{path}"))?.display().to_string())
+        Directory::live().link(path)
     }
 }
 
