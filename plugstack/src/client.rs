@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Once;
 
 use gpu_affinity_core::config::{Arguments, Mode, Site, Spec, Tables};
-use gpu_affinity_core::script::{Finding, PATIENCE, scan_in_time};
+use gpu_affinity_core::script::{CommandSigns, PATIENCE, scan_in_time};
 use gpu_affinity_core::slurm::searching::Srun;
 use gpu_affinity_core::slurm::{finding, srun};
 use gpu_affinity_core::sys::calls::exit_now;
@@ -81,7 +81,7 @@ fn pass_hints(arguments: &Arguments, spec: Option<&Spec>) {
             spec,
         };
         let found = match srun.why_not_search(|| strongest_mode(&srun)) {
-            Some(why) => Finding::unread(why),
+            Some(why) => CommandSigns::unread(why),
             None => {
                 let directory = std::env::current_dir().unwrap_or_default();
                 scan_in_time(|disk| finding::scan_srun(words, &directory, env, disk))

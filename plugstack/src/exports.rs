@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_long, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gpu_affinity_core::slurm::releases::{CHECKED, Release, Standing};
+use gpu_affinity_core::slurm::releases::{CHECKED, PluginState, Release};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use slurm_spank::spank_sys::spank_t;
 use slurm_spank::{init_spank_handle, spank_callback_with_globals};
@@ -58,9 +58,9 @@ static RELEASES: [[u8; 6]; RELEASE_COUNT] = {
 static AT_LOAD: extern "C" fn() = declare_release;
 
 extern "C" fn declare_release() {
-    let release = match Standing::of(PINNED, host_api_version(), host_release) {
-        Some(Standing::Active(release)) => release,
-        Some(Standing::Passive(release)) => *passive::RELEASE.get_or_init(|| release),
+    let release = match PluginState::of(PINNED, host_api_version(), host_release) {
+        Some(PluginState::Active(release)) => release,
+        Some(PluginState::Passive(release)) => *passive::RELEASE.get_or_init(|| release),
         None => return,
     };
     plugin_version.store(release.number(), Ordering::Relaxed);

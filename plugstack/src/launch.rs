@@ -8,7 +8,7 @@ use gpu_affinity_core::config::{ConfigError, Mode, Settings, Site};
 use gpu_affinity_core::network::Network;
 use gpu_affinity_core::node::Node;
 use gpu_affinity_core::place::MachineError;
-use gpu_affinity_core::script::Finding;
+use gpu_affinity_core::script::CommandSigns;
 use gpu_affinity_core::slurm::Step;
 use gpu_affinity_core::sys::limits;
 
@@ -25,7 +25,7 @@ pub struct Launch {
     pub uid: Option<u32>,
     pub started: Instant,
     /// What srun found in the command. A batch script is searched by its task.
-    pub finding: Finding,
+    pub finding: CommandSigns,
     pub settings: Settings,
     pub site: Site,
     pub action: LaunchAction,

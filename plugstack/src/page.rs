@@ -26,7 +26,7 @@ const TIMED_OUT: u32 = 2;
 
 /// What only one of a step's tasks does on each node.
 #[derive(Debug, Clone, Copy)]
-pub enum Chore {
+pub enum OncePerNode {
     /// Telling of a refusal or an error.
     Explain,
     /// Writing the step's line in the log.
@@ -36,7 +36,7 @@ pub enum Chore {
     /// Ending the step everywhere.
     Cancel,
 }
-const CHORES: usize = Chore::Cancel as usize + 1;
+const CHORES: usize = OncePerNode::Cancel as usize + 1;
 
 /// Root's end of the page, which can only write.
 #[derive(Default)]
@@ -106,7 +106,7 @@ impl Reader {
     /// wait at most `limit` for its result, also because their exit could get it killed first.
     pub fn once<T: Serialize + DeserializeOwned>(
         &self,
-        chore: Chore,
+        chore: OncePerNode,
         rank: usize,
         limit: Duration,
         work: impl FnOnce() -> T,
@@ -210,8 +210,11 @@ mod tests {
     fn a_chore_is_done_by_the_first_task_for_all() {
         let page = map(2).unwrap().1;
         let result = |chore, rank| page.once(chore, rank, Duration::ZERO, || rank);
-        assert_eq!([result(Chore::Log, 1), result(Chore::Log, 0)], [Some(1); 2]);
-        assert_eq!(result(Chore::Explain, 0), Some(0));
+        assert_eq!(
+            [result(OncePerNode::Log, 1), result(OncePerNode::Log, 0)],
+            [Some(1); 2]
+        );
+        assert_eq!(result(OncePerNode::Explain, 0), Some(0));
     }
 
     #[test]

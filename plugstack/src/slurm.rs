@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use gpu_affinity_core::config::Arguments;
 use gpu_affinity_core::place::report::with_prefix;
-use gpu_affinity_core::slurm::{JOB_SPEC, Kind, Step};
+use gpu_affinity_core::slurm::{JOB_SPEC, Step, StepType};
 use gpu_affinity_core::sys::{Changes, Env};
 use slurm_spank::{LogLevel, SpankHandle, SpankOption, slurm_spank_log, spank_log};
 
@@ -44,7 +44,7 @@ pub fn arguments(spank: &SpankHandle) -> Result<Arguments, String> {
 pub fn step(spank: &SpankHandle) -> Result<Step, slurm_spank::SpankError> {
     Ok(Step {
         job: spank.job_id()?,
-        kind: Kind::from_id(spank.job_stepid()?),
+        kind: StepType::from_id(spank.job_stepid()?),
         nodes: spank.job_nnodes()?,
         tasks: spank.job_local_task_count()? as usize,
         // Slurm writes 32 bits of the crate's 64, which on a little-endian host are the low ones.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gpu_affinity_core::config::Level;
 use gpu_affinity_core::config::{Site, Tables};
-use gpu_affinity_core::health::{self, Finding, Rules};
+use gpu_affinity_core::health::{self, HealthFinding, Rules};
 use gpu_affinity_core::node::{CACHE_FILE, PeersError, Reader, saved_peers};
 use gpu_affinity_core::slurm::plugstack::Plugstack;
 use gpu_affinity_core::sys::{Directory, child};
@@ -101,7 +101,7 @@ fn work(options: Options) -> Result<(), Box<dyn Error>> {
         child::answer(&REFUSED);
     }
     for finding in &report.findings {
-        let Finding {
+        let HealthFinding {
             check,
             message,
             remedy,

@@ -11,7 +11,7 @@ pub struct PrologSettings {
     /// What a finding at the level `refuse` does.
     pub action: Action,
     /// The levels that differ from the built-in ones.
-    pub levels: BTreeMap<Check, Level>,
+    pub levels: BTreeMap<HealthCheck, Level>,
 }
 
 /// The value of `action`.
@@ -27,7 +27,7 @@ pub enum Action {
 
 impl PrologSettings {
     /// A check's level at this site, before `action` has its say.
-    pub fn level(&self, check: Check) -> Level {
+    pub fn level(&self, check: HealthCheck) -> Level {
         self.levels.get(&check).copied().unwrap_or(check.level())
     }
 }
@@ -51,7 +51,7 @@ pub enum Level {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Check {
+pub enum HealthCheck {
     /// Translated GPUs reach each other over PCIe.
     IommuPeers,
     /// Translated GPUs, all joined by their own links, on an AMD CPU.
@@ -86,7 +86,7 @@ pub enum Check {
     NumaBalancing,
 }
 
-impl Check {
+impl HealthCheck {
     /// Its built-in level, and its drain reason. `sinfo -R` shows a reason's first 20
     /// characters, so each starts with what is wrong.
     fn row(self) -> (Level, &'static str) {
@@ -129,8 +129,8 @@ mod tests {
     #[test]
     fn a_level_replaces_only_its_own_check() {
         let site = Site::parse("[prolog.levels]\nacs-redirect = \"refuse\"\n").unwrap();
-        assert_eq!(site.prolog.level(Check::AcsRedirect), Level::Refuse);
-        assert_eq!(site.prolog.level(Check::IommuFaults), Level::Warn);
+        assert_eq!(site.prolog.level(HealthCheck::AcsRedirect), Level::Refuse);
+        assert_eq!(site.prolog.level(HealthCheck::IommuFaults), Level::Warn);
         assert_eq!(site.prolog.action, Action::Refuse);
     }
 

@@ -1,7 +1,7 @@
 //! Adds a new step to its job's core map.
 
 use super::aside::{CoreConflicts, step_aside};
-use super::{CoreMap, GpuStep, Moves, NewStep, Record, Sibling};
+use super::{CoreMap, CoreRecord, GpuStep, Moves, NewStep, Sibling};
 use crate::config::Mode;
 use crate::node::{GpuIndex, Node};
 use crate::plan::trade::{self, TradeLimits};
@@ -12,7 +12,7 @@ use crate::sys::CpuSet;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CoreAssignment {
     /// Its part of the map.
-    pub record: Record,
+    pub record: CoreRecord,
     /// Whether it moved to be nearer to its GPUs, or under `report` would have.
     pub traded: bool,
     /// The job's CPUs that other steps kept it from, or under `report` would have.
@@ -84,7 +84,7 @@ fn enter(machine: Option<(&Node, &NumaIndex)>, map: &CoreMap, step: &NewStep) ->
             true => CpuSet::default(),
             false => &map.claimed - &moves.apply(&step.cpuset),
         },
-        record: Record {
+        record: CoreRecord {
             given: step.cpuset.clone(),
             reported: moves.clone(),
             moves,

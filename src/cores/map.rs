@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Moves, Record, RecordError};
+use super::{CoreRecord, CoreRecordError, Moves};
 use crate::sys::CpuSet;
 
 /// Another live step of the job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Sibling {
     /// It is where this says.
-    Known(Record),
+    Known(CoreRecord),
     /// Its record cannot be read, but the kernel says that it runs on these CPUs.
     Unreadable(CpuSet),
 }
@@ -21,10 +21,10 @@ impl Sibling {
         record: Option<&str>,
         may_have_moved: bool,
         cpuset: impl FnOnce() -> CpuSet,
-    ) -> (Self, Option<RecordError>) {
+    ) -> (Self, Option<CoreRecordError>) {
         match record.map(str::parse) {
             Some(Ok(record)) => (Self::Known(record), None),
-            None if !may_have_moved => (Self::Known(Record::unmoved(cpuset())), None),
+            None if !may_have_moved => (Self::Known(CoreRecord::unmoved(cpuset())), None),
             other => (Self::Unreadable(cpuset()), other.and_then(Result::err)),
         }
     }
@@ -73,7 +73,7 @@ impl CoreMap {
         Self::by(job, siblings, |record| &record.reported)
     }
 
-    fn by(job: &CpuSet, siblings: &[Sibling], moves_of: fn(&Record) -> &Moves) -> Self {
+    fn by(job: &CpuSet, siblings: &[Sibling], moves_of: fn(&CoreRecord) -> &Moves) -> Self {
         let mut map = Self {
             job: job.clone(),
             ..Self::default()
@@ -82,7 +82,7 @@ impl CoreMap {
         for sibling in siblings {
             match sibling {
                 // Slurm keeps no step apart from one that has the whole job.
-                Sibling::Known(Record { given: cpus, .. }) | Sibling::Unreadable(cpus)
+                Sibling::Known(CoreRecord { given: cpus, .. }) | Sibling::Unreadable(cpus)
                     if job.is_subset(cpus) => {}
                 Sibling::Unreadable(cpus) => map.unrecorded |= cpus,
                 Sibling::Known(record) => {
@@ -120,7 +120,7 @@ impl CoreMap {
 
     /// Whether a step with this record would break the map: by running on a core of a step that
     /// Slurm keeps it apart from, or away from a step that Slurm lets it share a core with.
-    pub fn clashes_with(&self, record: &Record) -> bool {
+    pub fn clashes_with(&self, record: &CoreRecord) -> bool {
         let clashes = |cpu: u32| {
             let real = record.moves.of(cpu);
             match self.given.contains(cpu) {

@@ -17,7 +17,7 @@ const VERSION: &str = "1";
 
 /// Where one step runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Record {
+pub struct CoreRecord {
     /// The CPUs that Slurm gave it.
     pub given: CpuSet,
     /// Where those are.
@@ -34,7 +34,7 @@ pub struct Record {
 
 /// Text that is not a record.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum RecordError {
+pub enum CoreRecordError {
     /// Another release wrote it.
     #[error("its version is {0}, and this plugin reads {VERSION}")]
     Version(String),
@@ -43,7 +43,7 @@ pub enum RecordError {
     Damaged(String),
 }
 
-impl Record {
+impl CoreRecord {
     /// For a step that runs where Slurm put it.
     pub fn unmoved(given: CpuSet) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Record {
 }
 
 /// `1 given=0-1 moves=0>6,1>7 overlaps=false slices=6-7 reported=0>6,1>7 slurmstepd=412`.
-impl fmt::Display for Record {
+impl fmt::Display for CoreRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -79,14 +79,14 @@ impl fmt::Display for Record {
 }
 
 /// A later release may add fields at the end without a new version.
-impl FromStr for Record {
-    type Err = RecordError;
+impl FromStr for CoreRecord {
+    type Err = CoreRecordError;
 
-    fn from_str(text: &str) -> Result<Self, RecordError> {
+    fn from_str(text: &str) -> Result<Self, CoreRecordError> {
         let mut fields = text.split(' ');
         let version = fields.next().unwrap_or_default();
         if version != VERSION {
-            return Err(RecordError::Version(quoted(version)));
+            return Err(CoreRecordError::Version(quoted(version)));
         }
         let mut value = |name: &str| fields.next()?.strip_prefix(name)?.strip_prefix('=');
         let mut read = || {
@@ -100,7 +100,7 @@ impl FromStr for Record {
             }
             .checked()
         };
-        read().ok_or_else(|| RecordError::Damaged(quoted(text)))
+        read().ok_or_else(|| CoreRecordError::Damaged(quoted(text)))
     }
 }
 
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_prints_as_documented() {
-        let record: Record = LINE.parse().unwrap();
+        let record: CoreRecord = LINE.parse().unwrap();
         assert_eq!(record.held().to_string(), "2-3,6-7");
         assert_eq!(record.to_string(), LINE);
         assert_eq!(format!("{LINE} later=field").parse(), Ok(record));
@@ -121,16 +121,16 @@ mod tests {
 
     #[test]
     fn a_cut_future_or_impossible_record_is_an_error() {
-        let future = LINE.replacen('1', "2", 1).parse::<Record>();
-        assert_eq!(future, Err(RecordError::Version("\"2\"".into())));
+        let future = LINE.replacen('1', "2", 1).parse::<CoreRecord>();
+        assert_eq!(future, Err(CoreRecordError::Version("\"2\"".into())));
         for bad in [
             &LINE[..40],
             &LINE.replacen("1>7", "1>6", 1),
             &LINE.replacen("1>7", "1>2", 1),
             &LINE.replacen("1>7", "9>7", 1),
         ] {
-            let error = bad.parse::<Record>().unwrap_err();
-            assert!(matches!(error, RecordError::Damaged(_)), "{bad}");
+            let error = bad.parse::<CoreRecord>().unwrap_err();
+            assert!(matches!(error, CoreRecordError::Damaged(_)), "{bad}");
         }
     }
 }

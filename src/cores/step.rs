@@ -5,8 +5,8 @@ use crate::config::{Mode, Settings};
 use crate::node::Node;
 use crate::numbering::{VisibleGpus, deal};
 use crate::plan::trade::{moved, started_on};
-use crate::plan::{CpuBind, Handling, MemBind, Pool, Request, TradableCpus};
-use crate::script::Finding;
+use crate::plan::{CommandKind, CpuBind, MemBind, Pool, Request, TradableCpus};
+use crate::script::CommandSigns;
 use crate::slurm::{Step, StepCpus, flags};
 use crate::sys::{CpuSet, Env};
 
@@ -14,11 +14,11 @@ impl NewStep {
     /// A step that is not to be placed. `None` if Slurm gave it or its job no cpuset.
     pub fn of(
         step: &Step,
-        finding: &Finding,
+        finding: &CommandSigns,
         settings: &Settings,
         cpus: &StepCpus,
     ) -> Option<Self> {
-        let request = cpus.request(step, settings, Handling::Plain, Vec::new(), &Env::new());
+        let request = cpus.request(step, settings, CommandKind::Plain, Vec::new(), &Env::new());
         let mut new = Self {
             job: cpus.job.clone()?,
             job_gpus: None,
@@ -51,7 +51,7 @@ impl GpuStep {
     /// the GPUs out itself.
     pub fn of(
         step: &Step,
-        finding: &Finding,
+        finding: &CommandSigns,
         settings: &Settings,
         cpus: &StepCpus,
         visible: &VisibleGpus,

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::finding::{Remedy, some_of};
-use super::{Evidence, Finding};
-use crate::config::Check;
+use super::finding::{NodeRepair, some_of};
+use super::{Evidence, HealthFinding};
+use crate::config::HealthCheck;
 use crate::node::Acs;
 use crate::node::{Pci, PciAddress};
 
@@ -33,7 +33,7 @@ fn own_ports(device: &Pci, peer: &Pci) -> impl Iterator<Item = PciAddress> {
     downstream.filter(|port| !peer.bridges.contains(port))
 }
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let ports = Vec::from_iter(evidence.acs.iter().map(|(&port, &acs)| (port, acs)));
     let redirecting = Vec::from_iter(ports.iter().copied().filter(|it| it.1.redirects()));
     let mut findings = unknown_ports(&ports);
@@ -42,13 +42,13 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
 }
 
 /// The findings for those of these ports whose state could not be learnt.
-pub(super) fn unknown_ports(ports: &[(PciAddress, Acs)]) -> Vec<Finding> {
+pub(super) fn unknown_ports(ports: &[(PciAddress, Acs)]) -> Vec<HealthFinding> {
     let in_state = |state| Vec::from_iter(ports.iter().copied().filter(|it| it.1 == state));
     let states = [Acs::Unreadable, Acs::Corrupt].into_iter();
     states.filter_map(|it| unknown(&in_state(it))).collect()
 }
 
-fn redirect(evidence: &Evidence, ports: &[(PciAddress, Acs)]) -> Option<Finding> {
+fn redirect(evidence: &Evidence, ports: &[(PciAddress, Acs)]) -> Option<HealthFinding> {
     let (first, acs) = ports.first()?;
     let (a, b) = *peer_ports(evidence).get(first)?;
     let addresses = ports.iter().map(|&(port, _)| port);
@@ -70,11 +70,16 @@ fn redirect(evidence: &Evidence, ports: &[(PciAddress, Acs)]) -> Option<Finding>
         names.join(" "),
         Acs::REDIRECT,
     );
-    let remedy = Remedy::new("turn ACS off on the PCIe switches", remedy);
-    Some(Finding::new(Check::AcsRedirect, addresses, message, remedy))
+    let remedy = NodeRepair::new("turn ACS off on the PCIe switches", remedy);
+    Some(HealthFinding::new(
+        HealthCheck::AcsRedirect,
+        addresses,
+        message,
+        remedy,
+    ))
 }
 
-fn unknown(ports: &[(PciAddress, Acs)]) -> Option<Finding> {
+fn unknown(ports: &[(PciAddress, Acs)]) -> Option<HealthFinding> {
     let (first, acs) = ports.first()?;
     let addresses = ports.iter().map(|&(port, _)| port);
     let message = format!(
@@ -83,21 +88,21 @@ fn unknown(ports: &[(PciAddress, Acs)]) -> Option<Finding> {
     );
     let (check, brief, full) = match acs {
         Acs::Unreadable => (
-            Check::AcsUnknown,
+            HealthCheck::AcsUnknown,
             "run gpu-affinity check as root",
             "Run gpu-affinity check on the node as root: others get only 64 bytes of config space."
                 .into(),
         ),
         _ => (
-            Check::AcsCorrupt,
+            HealthCheck::AcsCorrupt,
             "inspect the PCIe switches",
             format!("The port may have failed. Inspect it as root:\n    lspci -vvv -s {first}"),
         ),
     };
-    Some(Finding::new(
+    Some(HealthFinding::new(
         check,
         addresses,
         message,
-        Remedy::new(brief, full),
+        NodeRepair::new(brief, full),
     ))
 }

@@ -13,9 +13,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::acs::unknown_ports;
-use super::finding::{Remedy, some_of};
-use super::{Evidence, Finding, Function, Role};
-use crate::config::Check;
+use super::finding::{NodeRepair, some_of};
+use super::{Evidence, Function, HealthFinding, PciRole};
+use crate::config::HealthCheck;
 use crate::node::{Acs, PciAddress};
 
 /// What a port's ACS control register must hold, as the kernel's `pci=config_acs=` spells it: bit 6
@@ -51,9 +51,9 @@ struct Branch<'a> {
     ports: [(PciAddress, AcsBits); 3],
 }
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let all = &evidence.data_direct;
-    let dma_functions = all.iter().filter(|it| it.role == Role::Dma);
+    let dma_functions = all.iter().filter(|it| it.role == PciRole::Dma);
     let (branches, strange): (Vec<_>, Vec<_>) = dma_functions
         .map(|dma| branch(all, dma).map_err(|why| (dma.pci.address, why)))
         .partition_result();
@@ -71,20 +71,20 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
 /// The error says how the tree differs from the known one.
 fn branch<'a>(all: &'a [Function], dma: &'a Function) -> Result<Branch<'a>, &'static str> {
     let is = |address, role| (all.iter()).any(|it| (it.pci.address, it.role) == (address, role));
-    let are_switch_ports = |ports: &[_]| ports.iter().all(|&it| is(it, Role::ConnectXPort));
+    let are_switch_ports = |ports: &[_]| ports.iter().all(|&it| is(it, PciRole::ConnectXPort));
     if lacks_adapter(all, dma) {
         return Err("its VPD matches no adapter's");
     }
     let [root, upstream, above_dma] = dma.pci.bridges[..] else {
         return Err("it is not beneath exactly one switch");
     };
-    if !is(root, Role::GraceRootPort) || !are_switch_ports(&[upstream, above_dma]) {
+    if !is(root, PciRole::GraceRootPort) || !are_switch_ports(&[upstream, above_dma]) {
         return Err("it is not beneath a ConnectX switch on a Grace root port");
     }
     let beneath = Vec::from_iter(all.iter().filter(|it| it.pci.bridges.contains(&root)));
     let Ok(&gpu) = beneath
         .iter()
-        .filter(|it| it.role == Role::Gpu)
+        .filter(|it| it.role == PciRole::Gpu)
         .exactly_one()
     else {
         return Err("its root port does not have exactly one GPU");
@@ -114,32 +114,32 @@ fn lacks_adapter(all: &[Function], dma: &Function) -> bool {
     let Some(own) = &dma.vpd else {
         return false;
     };
-    let mut adapters = all.iter().filter(|it| it.role == Role::Adapter);
+    let mut adapters = all.iter().filter(|it| it.role == PciRole::Adapter);
     own.card.is_none() || adapters.all(|it| it.vpd.as_ref().is_some_and(|it| it.card != own.card))
 }
 
-fn strange_tree(strange: &[(PciAddress, &str)]) -> Finding {
+fn strange_tree(strange: &[(PciAddress, &str)]) -> HealthFinding {
     let each = strange.iter().map(|(dma, why)| format!("{dma} ({why})"));
     let message = format!(
         "The PCI tree is not one that Data Direct is known to work in, so its ACS is not judged. DMA functions: {}.",
         some_of(each),
     );
-    let remedy = Remedy::new(
+    let remedy = NodeRepair::new(
         "run rdma_topo check",
         "A device may be missing. Leave ACS as it is, and ask rdma-core's own tool, as root:\n    rdma_topo check",
     );
     let devices = strange.iter().map(|&(dma, _)| dma);
-    Finding::new(Check::DataDirect, devices, message, remedy)
+    HealthFinding::new(HealthCheck::DataDirect, devices, message, remedy)
 }
 
-fn wrong_settings(all: &[Function], branches: &[Branch]) -> Option<Finding> {
+fn wrong_settings(all: &[Function], branches: &[Branch]) -> Option<HealthFinding> {
     let special: BTreeMap<PciAddress, AcsBits> = branches.iter().flat_map(|it| it.ports).collect();
     let (mut devices, mut faults) = (Vec::new(), Vec::new());
     for port in all {
         let address = port.pci.address;
         let wanted = match (special.get(&address), port.role) {
             (Some(&bits), _) => bits,
-            (None, Role::VeraRootPort) => AcsBits::VERA_DEFAULT,
+            (None, PciRole::VeraRootPort) => AcsBits::VERA_DEFAULT,
             (None, _) => AcsBits::KERNEL_DEFAULT,
         };
         let found = match port.acs {
@@ -176,6 +176,11 @@ fn wrong_settings(all: &[Function], branches: &[Branch]) -> Option<Finding> {
          On Debian and Ubuntu, rdma-core's own tool sets that. As root, then reboot:\n    \
          rdma_topo write-grub-acs"
     );
-    let remedy = Remedy::new("boot with pci=config_acs", remedy);
-    Some(Finding::new(Check::DataDirect, devices, message, remedy))
+    let remedy = NodeRepair::new("boot with pci=config_acs", remedy);
+    Some(HealthFinding::new(
+        HealthCheck::DataDirect,
+        devices,
+        message,
+        remedy,
+    ))
 }

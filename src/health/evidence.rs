@@ -92,7 +92,7 @@ pub struct Function {
     /// Where it sits.
     pub pci: Pci,
     /// What it is.
-    pub role: Role,
+    pub role: PciRole,
     /// A port's ACS. Other functions count as having none.
     pub acs: Acs,
     /// The number of its IOMMU group. Read only for GPUs and DMA functions.
@@ -103,7 +103,7 @@ pub struct Function {
 
 /// What a PCI function is, as far as Data Direct cares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum PciRole {
     /// A root port of NVIDIA's Grace CPU.
     GraceRootPort,
     /// A root port of NVIDIA's Vera CPU.

@@ -1,22 +1,22 @@
 //! What this boot's kernel log says of the IOMMU.
 
-use super::finding::{Remedy, some_of};
-use super::{Evidence, Finding, remedy};
-use crate::config::Check;
+use super::finding::{NodeRepair, some_of};
+use super::{Evidence, HealthFinding, remedy};
+use crate::config::HealthCheck;
 use crate::node::{KernelLog, Requester};
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     match &evidence.kernel_log {
         None => Vec::new(),
         Some(Ok(log)) => (faults(evidence, log)
             .into_iter()
             .chain(stalls(evidence, log)))
         .collect(),
-        Some(Err(why)) => vec![Finding::new(
-            Check::KernelLogUnknown,
+        Some(Err(why)) => vec![HealthFinding::new(
+            HealthCheck::KernelLogUnknown,
             [],
             format!("Whether the IOMMU has logged faults is unknown: {why}."),
-            Remedy::new(
+            NodeRepair::new(
                 "run gpu-affinity check as root",
                 "Run gpu-affinity check on the node as root.",
             ),
@@ -24,7 +24,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
     }
 }
 
-fn faults(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
+fn faults(evidence: &Evidence, log: &KernelLog) -> Option<HealthFinding> {
     let named = evidence.gpus.iter().filter_map(|gpu| {
         let fault = log.faults.get(&Requester::Exact(gpu.pci.address))?;
         Some((gpu, fault))
@@ -39,7 +39,7 @@ fn faults(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
     );
     let remedy = match named.clone().any(|(gpu, _)| gpu.mode.translates()) {
         true => remedy::passthrough(evidence),
-        false => Remedy::new(
+        false => NodeRepair::new(
             "check the GPU, then reboot",
             format!(
                 "Translation is not the cause, so suspect the GPU, its driver or the firmware. \
@@ -49,10 +49,15 @@ fn faults(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
         ),
     };
     let devices = named.map(|(gpu, _)| gpu.pci.address);
-    Some(Finding::new(Check::IommuFaults, devices, message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::IommuFaults,
+        devices,
+        message,
+        remedy,
+    ))
 }
 
-fn stalls(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
+fn stalls(evidence: &Evidence, log: &KernelLog) -> Option<HealthFinding> {
     let count = Some(log.stalls).filter(|&count| count > 0)?;
     let message = format!(
         "Since boot, the kernel has logged \"AMD-Vi: Completion-Wait loop timed out\" ({count}): \
@@ -60,7 +65,12 @@ fn stalls(evidence: &Evidence, log: &KernelLog) -> Option<Finding> {
     );
     let remedy = match evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
         true => remedy::passthrough(evidence),
-        false => Remedy::new("reboot", "Reboot. If it comes back, update the firmware."),
+        false => NodeRepair::new("reboot", "Reboot. If it comes back, update the firmware."),
     };
-    Some(Finding::new(Check::IommuStalls, [], message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::IommuStalls,
+        [],
+        message,
+        remedy,
+    ))
 }

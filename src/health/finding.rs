@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use crate::config::{Check, Level};
+use crate::config::{HealthCheck, Level};
 use crate::node::PciAddress;
 
 /// What one check found.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Finding {
+pub struct HealthFinding {
     /// The check.
-    pub check: Check,
+    pub check: HealthCheck,
     /// Its level at this site.
     pub level: Level,
     /// The devices concerned, in PCI order.
@@ -24,13 +24,13 @@ pub struct Finding {
 }
 
 /// What to do about a finding.
-pub(super) struct Remedy {
+pub(super) struct NodeRepair {
     /// A few words, for the drain reason.
     pub brief: String,
     pub full: String,
 }
 
-impl Remedy {
+impl NodeRepair {
     pub fn new(brief: impl Into<String>, full: impl Into<String>) -> Self {
         Self {
             brief: brief.into(),
@@ -39,12 +39,12 @@ impl Remedy {
     }
 }
 
-impl Finding {
+impl HealthFinding {
     pub(super) fn new(
-        check: Check,
+        check: HealthCheck,
         devices: impl IntoIterator<Item = PciAddress>,
         message: String,
-        remedy: Remedy,
+        remedy: NodeRepair,
     ) -> Self {
         let mut devices: Vec<PciAddress> = devices.into_iter().collect();
         devices.sort_unstable();
@@ -63,12 +63,12 @@ impl Finding {
 
 /// What all the checks found.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Report {
+pub struct HealthReport {
     /// The gravest first.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<HealthFinding>,
 }
 
-impl Report {
+impl HealthReport {
     /// `pass`, `warn` or `refuse`. Notes do not count.
     pub fn verdict(&self) -> &'static str {
         match self.findings.first().map(|finding| finding.level) {
@@ -81,7 +81,7 @@ impl Report {
     /// If the node is refused, the line to drain it with.
     pub fn refusal(&self) -> Option<String> {
         let gravest = self.findings.first();
-        let Finding { check, cure, .. } = gravest.filter(|it| it.level == Level::Refuse)?;
+        let HealthFinding { check, cure, .. } = gravest.filter(|it| it.level == Level::Refuse)?;
         Some(format!(
             "{}: {cure} (gpu-affinity {check})",
             check.drain_reason()

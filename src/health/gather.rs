@@ -12,7 +12,7 @@ use super::{
     Platform, asks_passthrough, gather_data_direct,
 };
 use crate::config::{NicSettings, Site};
-use crate::network::{Network, Pairing, Verdicts, add_allowed_functions};
+use crate::network::{Network, Pairing, PortVerdicts, add_allowed_functions};
 use crate::node::private::{COMMAND_LINE, KERNEL_LOG, NVIDIA_VERSION};
 use crate::node::{Acs, Driver, Fabric, Gpu, KernelLog, LinkFile, Nic, Node, PciAddress};
 use crate::sys::{FileError, Files, limits};
@@ -156,7 +156,7 @@ impl JobPorts {
 
 /// The ports that might serve jobs, whatever their rates and the site's settings.
 fn candidates(node: &Node) -> Vec<Nic> {
-    let verdicts = Verdicts::new(node, &Network::default(), &NicSettings::default());
+    let verdicts = PortVerdicts::new(node, &Network::default(), &NicSettings::default());
     let ports = verdicts.candidates().into_iter();
     ports.map(|port| node.nics[port.0].clone()).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use super::{Function, Role};
+use super::{Function, PciRole};
 use crate::node::{Acs, NicSigns, Pci, PciAddress, Vpd};
 use crate::sys::{Files, limits};
 
@@ -14,32 +14,32 @@ const DISPLAY_CLASS: u32 = 0x03;
 pub(super) fn functions(files: &dyn Files) -> Vec<Function> {
     let all = PciAddress::all(files).into_iter();
     let roles = Vec::from_iter(all.map(|address| (address, role(files, address))));
-    let having = |wanted: &[Role]| -> Vec<PciAddress> {
+    let having = |wanted: &[PciRole]| -> Vec<PciAddress> {
         let found = roles.iter().filter(|(_, role)| wanted.contains(role));
         found.map(|&(address, _)| address).collect()
     };
-    if having(&[Role::Dma]).is_empty() {
+    if having(&[PciRole::Dma]).is_empty() {
         return Vec::new();
     }
     let ports = having(&[
-        Role::GraceRootPort,
-        Role::VeraRootPort,
-        Role::ConnectXPort,
-        Role::BlueFieldPort,
+        PciRole::GraceRootPort,
+        PciRole::VeraRootPort,
+        PciRole::ConnectXPort,
+        PciRole::BlueFieldPort,
     ]);
     let acs = Acs::read_all(files, &ports);
-    let with_vpd = having(&[Role::Adapter, Role::Dma]).into_iter();
+    let with_vpd = having(&[PciRole::Adapter, PciRole::Dma]).into_iter();
     files.ask_ahead(&Vec::from_iter(with_vpd.map(Vpd::path)));
-    let function = |&(address, role): &(PciAddress, Role)| Function {
+    let function = |&(address, role): &(PciAddress, PciRole)| Function {
         pci: Pci::in_tree(files, address),
         role,
         acs: acs.get(&address).copied().unwrap_or(Acs::Absent),
         iommu_group: match role {
-            Role::Gpu | Role::Dma => iommu_group(files, address),
+            PciRole::Gpu | PciRole::Dma => iommu_group(files, address),
             _ => None,
         },
         vpd: match role {
-            Role::Adapter | Role::Dma => vpd(files, address),
+            PciRole::Adapter | PciRole::Dma => vpd(files, address),
             _ => None,
         },
     };
@@ -47,17 +47,17 @@ pub(super) fn functions(files: &dyn Files) -> Vec<Function> {
 }
 
 /// By the ids that rdma-core's `rdma_topo` knows.
-fn role(files: &dyn Files, address: PciAddress) -> Role {
+fn role(files: &dyn Files, address: PciAddress) -> PciRole {
     let is_display = || address.number(files, "class").map(|it| it >> 16) == Some(DISPLAY_CLASS);
     match address.ids(files) {
-        Some((NVIDIA, 0x22b1 | 0x22b2 | 0x22b8)) => Role::GraceRootPort,
-        Some((NVIDIA, 0x2f95 | 0x2f96)) => Role::VeraRootPort,
-        Some((NVIDIA, _)) if is_display() => Role::Gpu,
-        Some((MELLANOX, 0x1979 | 0x197c)) => Role::ConnectXPort,
-        Some((MELLANOX, 0x197b)) => Role::BlueFieldPort,
-        Some((MELLANOX, 0x1021 | 0x1023 | 0x1025)) => Role::Adapter,
-        Some(NicSigns::DMA_FUNCTION) => Role::Dma,
-        _ => Role::Other,
+        Some((NVIDIA, 0x22b1 | 0x22b2 | 0x22b8)) => PciRole::GraceRootPort,
+        Some((NVIDIA, 0x2f95 | 0x2f96)) => PciRole::VeraRootPort,
+        Some((NVIDIA, _)) if is_display() => PciRole::Gpu,
+        Some((MELLANOX, 0x1979 | 0x197c)) => PciRole::ConnectXPort,
+        Some((MELLANOX, 0x197b)) => PciRole::BlueFieldPort,
+        Some((MELLANOX, 0x1021 | 0x1023 | 0x1025)) => PciRole::Adapter,
+        Some(NicSigns::DMA_FUNCTION) => PciRole::Dma,
+        _ => PciRole::Other,
     }
 }
 

@@ -1,16 +1,16 @@
 //! Whether NICs can reach GPU memory. Without that, traffic is copied through the host: slower,
 //! but correct.
 
-use super::finding::{Remedy, some_of};
-use super::{Evidence, Family, Finding, PeerMemory, remedy};
-use crate::config::Check;
+use super::finding::{NodeRepair, some_of};
+use super::{Evidence, Family, HealthFinding, PeerMemory, remedy};
+use crate::config::HealthCheck;
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let findings = peer_memory(evidence).into_iter();
     findings.chain(translated_nics(evidence)).collect()
 }
 
-fn peer_memory(evidence: &Evidence) -> Option<Finding> {
+fn peer_memory(evidence: &Evidence) -> Option<HealthFinding> {
     let consequence = match evidence.peer_memory? {
         PeerMemory::Module => return None,
         PeerMemory::DmaBuf => "GPUDirect RDMA serves only libraries that use DMA-BUF, as NCCL does",
@@ -20,11 +20,11 @@ fn peer_memory(evidence: &Evidence) -> Option<Finding> {
         }
     };
     let gpus = (evidence.gpus.iter()).filter(|gpu| gpu.family == Family::Nvidia);
-    Some(Finding::new(
-        Check::GpudirectRdma,
+    Some(HealthFinding::new(
+        HealthCheck::GpudirectRdma,
         gpus.map(|gpu| gpu.pci.address),
         format!("nvidia_peermem is not loaded. {consequence}."),
-        Remedy::new(
+        NodeRepair::new(
             "load nvidia_peermem",
             "Load the module, which needs NVIDIA's OFED, now and at each boot. As root:\n    \
              modprobe nvidia_peermem && echo nvidia_peermem > /etc/modules-load.d/nvidia-peermem.conf",
@@ -34,7 +34,7 @@ fn peer_memory(evidence: &Evidence) -> Option<Finding> {
 
 /// AMD's IOMMU can give GPUs pass-through unasked while it translates for the NICs beside them.
 /// Where a GPU is translated too, the decision table has said so.
-fn translated_nics(evidence: &Evidence) -> Option<Finding> {
+fn translated_nics(evidence: &Evidence) -> Option<HealthFinding> {
     let gpus = &evidence.gpus;
     if !evidence.platform.is_bare_x86() || gpus.iter().any(|gpu| gpu.mode.translates()) {
         return None;
@@ -49,5 +49,10 @@ fn translated_nics(evidence: &Evidence) -> Option<Finding> {
         nics.map(|nic| nic.pci.address),
         remedy::passthrough(evidence),
     );
-    Some(Finding::new(Check::GpudirectRdma, devices, message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::GpudirectRdma,
+        devices,
+        message,
+        remedy,
+    ))
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::finding::{Remedy, some_of};
+use super::finding::{NodeRepair, some_of};
 use super::pairs::{self, Route};
-use super::{Card, Evidence, Family, Finding, IommuMode, Platform, remedy};
-use crate::config::{Check, Level, PrologSettings};
+use super::{Card, Evidence, Family, HealthFinding, IommuMode, Platform, remedy};
+use crate::config::{HealthCheck, Level, PrologSettings};
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     if matches!(evidence.platform, Platform::Guest | Platform::NotX86) {
         return Vec::new();
     }
@@ -21,7 +21,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
 /// Whether NVML's answer could change the verdict. If not, the driver is left alone.
 pub fn needs_nvml(evidence: &Evidence, settings: &PrologSettings) -> bool {
     let gpus = families(evidence).remove(&Family::Nvidia);
-    let checks = [Check::IommuPeers, joined_check(evidence)];
+    let checks = [HealthCheck::IommuPeers, joined_check(evidence)];
     evidence.platform.is_bare_x86()
         && !evidence.nvswitch
         && gpus.is_some_and(|gpus| gpus.len() > 1 && gpus.iter().any(|gpu| gpu.mode.translates()))
@@ -37,22 +37,22 @@ fn families(evidence: &Evidence) -> BTreeMap<Family, Vec<&Card>> {
 }
 
 /// The rows for a family with a translated GPU. The first that matches decides.
-fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<Finding> {
+fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<HealthFinding> {
     let family = gpus[0].family;
     let finding = |check, why: &str| {
         let message = format!("The IOMMU translates DMA for {}. {why}", modes(gpus));
         let devices = gpus.iter().map(|gpu| gpu.pci.address);
         let remedy = match check {
-            Check::IommuUnknown => remedy::if_confirmed(evidence),
-            Check::IommuRadeon => remedy::if_jobs_hang(evidence),
+            HealthCheck::IommuUnknown => remedy::if_confirmed(evidence),
+            HealthCheck::IommuRadeon => remedy::if_jobs_hang(evidence),
             _ => remedy::passthrough(evidence),
         };
-        Some(Finding::new(check, devices, message, remedy))
+        Some(HealthFinding::new(check, devices, message, remedy))
     };
     let is_amd = |gpu: &&Card| !matches!(gpu.family, Family::Nvidia | Family::Intel);
     if family == Family::HiddenAmd && evidence.gpus.iter().filter(is_amd).count() > 1 {
         let why = "KFD does not show them to this process, so their links are unknown.";
-        return finding(Check::IommuUnknown, why);
+        return finding(HealthCheck::IommuUnknown, why);
     }
     let without_peers = |why: &str| {
         if evidence.nics.is_empty() {
@@ -60,18 +60,18 @@ fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<Finding> {
         }
         let nics = some_of(evidence.nics.iter().map(|nic| &nic.name));
         let why = format!("{why}, but GPUDirect RDMA with {nics} can fail.");
-        finding(Check::IommuNic, &why)
+        finding(HealthCheck::IommuNic, &why)
     };
     if gpus.len() == 1 {
         return without_peers("It has no peer GPU");
     }
     if evidence.platform == Platform::Unknown {
         let why = "/proc/cpuinfo cannot be read, so this may be a virtual machine.";
-        return finding(Check::IommuUnknown, why);
+        return finding(HealthCheck::IommuUnknown, why);
     }
     if family == Family::Radeon {
         let why = "AMD both advises translation for Radeon peers and blames it for hangs.";
-        return finding(Check::IommuRadeon, why);
+        return finding(HealthCheck::IommuRadeon, why);
     }
     let pairs = pairs::of(evidence, gpus);
     let taking = |route| pairs.iter().filter(move |pair| pair.route == route);
@@ -83,14 +83,14 @@ fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<Finding> {
             pairs.len(),
             what_the_driver_said(evidence, family),
         );
-        return finding(Check::IommuPeers, &why);
+        return finding(HealthCheck::IommuPeers, &why);
     }
     if let Some(pair) = taking(Route::Unknown).next() {
         let why = match &evidence.nvidia_peers {
             Some(Err(error)) => format!("Whether they are peers over PCIe is unknown. {error}."),
             _ => format!("Whether {pair} are peers over PCIe is unknown: NVML does not say."),
         };
-        return finding(Check::IommuUnknown, &why);
+        return finding(HealthCheck::IommuUnknown, &why);
     }
     if taking(Route::Joined).next().is_none() {
         return without_peers("The driver lets no translated GPU be a peer");
@@ -101,7 +101,7 @@ fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<Finding> {
         _ => "xGMI",
     };
     let consequence = match (joined_check(evidence), family) {
-        (Check::IommuAmdHost, _) => {
+        (HealthCheck::IommuAmdHost, _) => {
             "but multi-GPU jobs have been reported to deadlock on AMD CPUs in this mode"
         }
         (_, Family::Instinct) => {
@@ -114,10 +114,10 @@ fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<Finding> {
 }
 
 /// The check that applies where links of their own join all peers.
-fn joined_check(evidence: &Evidence) -> Check {
+fn joined_check(evidence: &Evidence) -> HealthCheck {
     match evidence.platform {
-        Platform::Amd => Check::IommuAmdHost,
-        _ => Check::IommuNic,
+        Platform::Amd => HealthCheck::IommuAmdHost,
+        _ => HealthCheck::IommuNic,
     }
 }
 
@@ -149,7 +149,7 @@ fn modes(gpus: &[&Card]) -> String {
     format!("{addresses} (iommu_group/type is {kinds})")
 }
 
-fn unreadable(gpus: &[&Card]) -> Option<Finding> {
+fn unreadable(gpus: &[&Card]) -> Option<HealthFinding> {
     let unknown = (gpus.iter()).filter(|gpu| matches!(gpu.mode, IommuMode::Unknown(_)));
     let first = unknown.clone().next()?;
     let devices = unknown.map(|gpu| gpu.pci.address);
@@ -158,7 +158,7 @@ fn unreadable(gpus: &[&Card]) -> Option<Finding> {
         some_of(devices.clone()),
         first.mode
     );
-    let remedy = Remedy::new(
+    let remedy = NodeRepair::new(
         "read the mode by hand",
         format!(
             "Read the mode by hand; identity and Passthrough are safe:\n    \
@@ -166,5 +166,10 @@ fn unreadable(gpus: &[&Card]) -> Option<Finding> {
             first.pci.address.sysfs()
         ),
     );
-    Some(Finding::new(Check::IommuUnknown, devices, message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::IommuUnknown,
+        devices,
+        message,
+        remedy,
+    ))
 }

@@ -18,9 +18,9 @@ mod remedy;
 mod speed;
 
 pub use evidence::{
-    Adapter, Card, DownPort, Evidence, Family, Function, IommuMode, PcieLink, PeerMemory, Role,
+    Adapter, Card, DownPort, Evidence, Family, Function, IommuMode, PciRole, PcieLink, PeerMemory,
 };
-pub use finding::{Finding, Report};
+pub use finding::{HealthFinding, HealthReport};
 pub use gather::{Rules, gather};
 pub use iommu::needs_nvml;
 pub use platform::{Distribution, Platform, asks_passthrough};
@@ -28,7 +28,7 @@ pub use platform::{Distribution, Platform, asks_passthrough};
 use crate::config::{Action, Level, PrologSettings};
 
 /// Runs every check, and gives each finding the site's level for it.
-pub fn judge(evidence: &Evidence, settings: &PrologSettings) -> Report {
+pub fn judge(evidence: &Evidence, settings: &PrologSettings) -> HealthReport {
     let mut findings = iommu::findings(evidence);
     findings.extend(acs::findings(evidence));
     findings.extend(data_direct::findings(evidence));
@@ -44,5 +44,5 @@ pub fn judge(evidence: &Evidence, settings: &PrologSettings) -> Report {
     }
     findings.retain(|finding| finding.level != Level::Off);
     findings.sort_by_key(|finding| (std::cmp::Reverse(finding.level), finding.check));
-    Report { findings }
+    HealthReport { findings }
 }

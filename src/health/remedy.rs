@@ -1,10 +1,10 @@
 //! How to stop translation on this CPU and distribution, in commands that can be pasted.
 
-use super::finding::Remedy;
+use super::finding::NodeRepair;
 use super::{Distribution, Evidence, Platform};
 
 /// Pass-through comes first: it keeps interrupt remapping, without which x2APIC is off.
-pub(super) fn passthrough(evidence: &Evidence) -> Remedy {
+pub(super) fn passthrough(evidence: &Evidence) -> NodeRepair {
     // AMD's IOMMU is on whenever the firmware offers it: `amd_iommu=on` is not an option.
     let (on, off) = match evidence.platform {
         Platform::Amd => ("iommu=pt", "amd_iommu=off"),
@@ -13,7 +13,7 @@ pub(super) fn passthrough(evidence: &Evidence) -> Remedy {
     };
     const CAP: &str = "can cap the host at 255 CPUs";
     if evidence.passthrough_asked {
-        return Remedy::new(
+        return NodeRepair::new(
             format!("iommu=pt is set but not in force; undo what overrides it, or boot with {off}"),
             format!(
                 "The kernel command line already asks for pass-through (iommu=pt), and is overridden. \
@@ -24,7 +24,7 @@ pub(super) fn passthrough(evidence: &Evidence) -> Remedy {
             ),
         );
     }
-    Remedy::new(
+    NodeRepair::new(
         "boot with iommu=pt",
         format!(
             "Boot with {on}. As root, then reboot:\n{}\nTurning the IOMMU off ({off}) also works, but {CAP}.",
@@ -34,19 +34,19 @@ pub(super) fn passthrough(evidence: &Evidence) -> Remedy {
 }
 
 /// For a node that may well be fine as it is.
-pub(super) fn if_jobs_hang(evidence: &Evidence) -> Remedy {
+pub(super) fn if_jobs_hang(evidence: &Evidence) -> NodeRepair {
     after("Act only if multi-GPU jobs hang.", evidence)
 }
 
 /// For a node that could not be judged.
-pub(super) fn if_confirmed(evidence: &Evidence) -> Remedy {
+pub(super) fn if_confirmed(evidence: &Evidence) -> NodeRepair {
     let first = "Run gpu-affinity check on the node as root, outside any job. Pass-through settles it either way.";
     after(first, evidence)
 }
 
-fn after(sentence: &str, evidence: &Evidence) -> Remedy {
-    let Remedy { brief, full } = passthrough(evidence);
-    Remedy::new(brief, format!("{sentence} {full}"))
+fn after(sentence: &str, evidence: &Evidence) -> NodeRepair {
+    let NodeRepair { brief, full } = passthrough(evidence);
+    NodeRepair::new(brief, format!("{sentence} {full}"))
 }
 
 /// Each command keeps the existing arguments and puts the new ones last, where they win.

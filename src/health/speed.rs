@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::finding::{Remedy, some_of};
-use super::{Evidence, Finding, PcieLink};
-use crate::config::{Check, Level};
+use super::finding::{NodeRepair, some_of};
+use super::{Evidence, HealthFinding, PcieLink};
+use crate::config::{HealthCheck, Level};
 
-pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let links = evidence.links.iter();
     let narrow = links.filter(|link| link.lanes < link.possible);
     let (idle, awake): (Vec<_>, Vec<_>) = narrow.partition(|link| link.is_at_lowest_speed);
@@ -20,7 +20,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
 }
 
 /// An idle GPU lowers its link's speed, and may give up lanes too.
-fn narrow_idle_links(narrow: &[&PcieLink]) -> Option<Finding> {
+fn narrow_idle_links(narrow: &[&PcieLink]) -> Option<HealthFinding> {
     let mut finding = narrow_links(narrow)?;
     finding.message += " But it is also at its lowest speed, so it may only be saving power.";
     finding.remedy = format!(
@@ -31,7 +31,7 @@ fn narrow_idle_links(narrow: &[&PcieLink]) -> Option<Finding> {
     Some(finding)
 }
 
-fn narrow_links(narrow: &[&PcieLink]) -> Option<Finding> {
+fn narrow_links(narrow: &[&PcieLink]) -> Option<HealthFinding> {
     let first = narrow.first()?;
     let describe = |link: &&PcieLink| {
         let PcieLink {
@@ -53,11 +53,16 @@ fn narrow_links(narrow: &[&PcieLink]) -> Option<Finding> {
          lspci -vv -s {} | grep -E 'LnkCap|LnkSta'",
         first.ends[1]
     );
-    let remedy = Remedy::new("reseat the card", remedy);
-    Some(Finding::new(Check::PcieWidth, devices, message, remedy))
+    let remedy = NodeRepair::new("reseat the card", remedy);
+    Some(HealthFinding::new(
+        HealthCheck::PcieWidth,
+        devices,
+        message,
+        remedy,
+    ))
 }
 
-fn down_ports(evidence: &Evidence) -> Option<Finding> {
+fn down_ports(evidence: &Evidence) -> Option<HealthFinding> {
     let ports = &evidence.down_ports;
     if ports.is_empty() {
         return None;
@@ -67,23 +72,33 @@ fn down_ports(evidence: &Evidence) -> Option<Finding> {
         "The nearest network port of {} is down: {names}. Jobs are given a farther one.",
         some_of(ports.iter().map(|port| port.gpu).unique()),
     );
-    let remedy = Remedy::new(
+    let remedy = NodeRepair::new(
         format!("bring {names} up"),
         "Check the port's cable and its switch. If it is not meant to be used, add it to deny under [nic] in the TOML.",
     );
     let devices = ports.iter().flat_map(|port| [port.gpu, port.adapter]);
-    Some(Finding::new(Check::NicDown, devices, message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::NicDown,
+        devices,
+        message,
+        remedy,
+    ))
 }
 
-fn balancing(evidence: &Evidence) -> Option<Finding> {
+fn balancing(evidence: &Evidence) -> Option<HealthFinding> {
     let guide = evidence.balancing_against?;
     let message =
         format!("Automatic NUMA balancing is on, and {guide} advises against it for these GPUs.");
-    let remedy = Remedy::new(
+    let remedy = NodeRepair::new(
         "turn NUMA balancing off",
         "Turn it off, now and at each boot. As root:\n    \
          echo kernel.numa_balancing=0 > /etc/sysctl.d/90-numa-balancing.conf && sysctl --system",
     );
     let gpus = evidence.gpus.iter().map(|gpu| gpu.pci.address);
-    Some(Finding::new(Check::NumaBalancing, gpus, message, remedy))
+    Some(HealthFinding::new(
+        HealthCheck::NumaBalancing,
+        gpus,
+        message,
+        remedy,
+    ))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::facts::has_own_devices;
 use super::ports::gap;
-use super::verdict::Verdict;
-use super::{Network, Pairing, Verdicts};
+use super::verdict::PortVerdict;
+use super::{Network, Pairing, PortVerdicts};
 use crate::config::NicSettings;
 use crate::node::{Gpu, Nic, NicIndex, Node};
 use crate::sys::{printable, quoted};
@@ -47,7 +47,7 @@ impl Network {
 
     /// Some GPUs have no port on their switch, and a port like the others' is on none.
     fn rails_off_the_switches(&self, node: &Node, site: &NicSettings) -> Option<String> {
-        let verdicts = Verdicts::new(node, self, site);
+        let verdicts = PortVerdicts::new(node, self, site);
         let usable = verdicts.serving();
         let kind = |port: &NicIndex| (node.nics[port.0].fabric, self.rates.get(port));
         let has_own = |gpu: &Gpu| {
@@ -57,7 +57,7 @@ impl Network {
         };
         let lacking = Vec::from_iter(node.gpus.iter().filter(|gpu| !has_own(gpu)));
         let nic = |port: &NicIndex| &node.nics[port.0];
-        let mut alike = verdicts.ports_where(|it| it == Verdict::NotBesideGpu);
+        let mut alike = verdicts.ports_where(|it| it == PortVerdict::NotBesideGpu);
         alike.retain(|port| {
             usable.iter().any(|it| kind(it) == kind(port))
                 && lacking.iter().any(|gpu| gpu.pci.numa == nic(port).pci.numa)
@@ -72,7 +72,7 @@ impl Network {
 
     fn mixed_fabrics(&self, node: &Node, site: &NicSettings) -> Option<String> {
         let mut fabrics: BTreeMap<_, Vec<&Nic>> = BTreeMap::new();
-        for port in Verdicts::new(node, self, site).candidates() {
+        for port in PortVerdicts::new(node, self, site).candidates() {
             fabrics
                 .entry(node.nics[port.0].fabric)
                 .or_default()

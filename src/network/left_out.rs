@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Network;
-use super::verdict::{Verdict, Verdicts};
+use super::verdict::{PortVerdict, PortVerdicts};
 use crate::config::NicSettings;
 use crate::node::{Nic, NicIndex, Node};
 use crate::sys::printable;
@@ -71,7 +71,7 @@ impl Network {
                 why,
             }),
         };
-        for (port, verdict) in Verdicts::new(node, self, site).iter() {
+        for (port, verdict) in PortVerdicts::new(node, self, site).iter() {
             if let Some(words) = self.explain(node, port, verdict) {
                 add(&node.nics[port.0], words);
             }
@@ -84,21 +84,26 @@ impl Network {
     }
 
     /// `None` for a port that serves jobs.
-    fn explain(&self, node: &Node, port: NicIndex, verdict: Verdict) -> Option<(Reason, String)> {
+    fn explain(
+        &self,
+        node: &Node,
+        port: NicIndex,
+        verdict: PortVerdict,
+    ) -> Option<(Reason, String)> {
         Some(match verdict {
-            Verdict::Serves => return None,
-            Verdict::Down { .. } => (Reason::Down, "the link is down".into()),
-            Verdict::Denied => (Reason::Denied, "matched by [nic] deny".into()),
-            Verdict::NotAllowed => (Reason::NotAllowed, "not matched by [nic] allow".into()),
-            Verdict::SwitchManagement => (
+            PortVerdict::Serves => return None,
+            PortVerdict::Down { .. } => (Reason::Down, "the link is down".into()),
+            PortVerdict::Denied => (Reason::Denied, "matched by [nic] deny".into()),
+            PortVerdict::NotAllowed => (Reason::NotAllowed, "not matched by [nic] allow".into()),
+            PortVerdict::SwitchManagement => (
                 Reason::SwitchManagement,
                 "taken for NVSwitch management, which reaches no other node".into(),
             ),
-            Verdict::NotBesideGpu => (
+            PortVerdict::NotBesideGpu => (
                 Reason::NotBesideGpu,
                 "on no GPU's PCIe switch, so taken for storage or management".into(),
             ),
-            Verdict::OtherFabric { used } => {
+            PortVerdict::OtherFabric { used } => {
                 let (own, theirs) = (node.nics[port.0].fabric, used.fabric);
                 let why = match self.rates.get(&port).zip(used.best) {
                     Some((rate, best)) if used.by_rate => {
@@ -110,11 +115,11 @@ impl Network {
                 };
                 (Reason::OtherFabric, why)
             }
-            Verdict::Slow { rate, best } => (
+            PortVerdict::Slow { rate, best } => (
                 Reason::Slow,
                 format!("at {rate}, less than half of the best port's {best}"),
             ),
-            Verdict::FasterOnSwitch { rate, best } => (
+            PortVerdict::FasterOnSwitch { rate, best } => (
                 Reason::FasterOnSwitch,
                 format!(
                     "at {rate} beside a port of {best} on its PCIe switch, so taken for the front end"

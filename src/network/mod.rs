@@ -18,4 +18,4 @@ pub use left_out::{LeftOut, Reason};
 pub use ports::Pairing;
 pub use ucx::UcxSetup;
 pub use variables::{PortInputs, variables};
-pub use verdict::Verdicts;
+pub use verdict::PortVerdicts;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fabric::beside_gpu;
-use super::{Network, Verdicts};
+use super::{Network, PortVerdicts};
 use crate::config::NicSettings;
 use crate::node::{GpuIndex, Nic, NicIndex, Node, Pci, PciAddress};
 
@@ -24,7 +24,7 @@ type Gap = (Reverse<usize>, u32);
 impl Pairing {
     /// Pairs a machine's GPUs with its ports.
     pub fn new(node: &Node, network: &Network, settings: &NicSettings) -> Self {
-        let verdicts = Verdicts::new(node, network, settings);
+        let verdicts = PortVerdicts::new(node, network, settings);
         let (usable, down) = (verdicts.serving(), verdicts.wanted_but_down());
         // The partitions of a card share its link, and so its ports.
         let cards: Vec<&[crate::node::Gpu]> = node

@@ -9,7 +9,7 @@ use crate::node::{Fabric, Nic, NicIndex, Node};
 
 /// Where several rules would leave a port out, it has the first of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum PortVerdict {
     Serves,
     /// `is_wanted` if the settings permit it, and it is of the kind that jobs use.
     Down {
@@ -35,20 +35,20 @@ pub(super) enum Verdict {
 
 impl JobFabric {
     /// The verdict of a port that no earlier rule has left out.
-    fn judge(self, fabric: Fabric, rate: Option<Rate>) -> Verdict {
+    fn judge(self, fabric: Fabric, rate: Option<Rate>) -> PortVerdict {
         match rate.zip(self.best) {
-            _ if fabric != self.fabric => Verdict::OtherFabric { used: self },
-            Some((rate, best)) if 2 * rate.0 < best.0 => Verdict::Slow { rate, best },
-            _ => Verdict::Serves,
+            _ if fabric != self.fabric => PortVerdict::OtherFabric { used: self },
+            Some((rate, best)) if 2 * rate.0 < best.0 => PortVerdict::Slow { rate, best },
+            _ => PortVerdict::Serves,
         }
     }
 }
 
 /// The verdict of each of a node's ports.
 #[derive(Debug, Clone)]
-pub struct Verdicts(Vec<Verdict>);
+pub struct PortVerdicts(Vec<PortVerdict>);
 
-impl Verdicts {
+impl PortVerdicts {
     /// Applies the rules in order, each to the ports that the earlier ones have left in.
     pub fn new(node: &Node, network: &Network, site: &NicSettings) -> Self {
         let mut verdicts = Self(node.nics.iter().map(|nic| on_its_own(nic, site)).collect());
@@ -58,7 +58,7 @@ impl Verdicts {
         if permitted.iter().any(|&port| beside_gpu(node, nic(port))) {
             for port in permitted {
                 if !beside_gpu(node, nic(port)) && !site.names_exactly(nic(port)) {
-                    verdicts.0[port.0] = Verdict::NotBesideGpu;
+                    verdicts.0[port.0] = PortVerdict::NotBesideGpu;
                 }
             }
         }
@@ -70,7 +70,7 @@ impl Verdicts {
 
         for (port, rate, best) in network.slower_on_switch(node, &verdicts.serving()) {
             if !site.names_exactly(nic(port)) {
-                verdicts.0[port.0] = Verdict::FasterOnSwitch { rate, best };
+                verdicts.0[port.0] = PortVerdict::FasterOnSwitch { rate, best };
             }
         }
         verdicts
@@ -84,9 +84,9 @@ impl Verdicts {
         for (port, verdict) in (0..).map(NicIndex).zip(&mut self.0) {
             let (fabric, rate) = kind(port);
             match (*verdict, used.judge(fabric, rate)) {
-                (_, Verdict::Serves) => {}
-                (Verdict::Serves, left_out) => *verdict = left_out,
-                (Verdict::Down { .. }, _) => *verdict = Verdict::Down { is_wanted: false },
+                (_, PortVerdict::Serves) => {}
+                (PortVerdict::Serves, left_out) => *verdict = left_out,
+                (PortVerdict::Down { .. }, _) => *verdict = PortVerdict::Down { is_wanted: false },
                 _ => {}
             }
         }
@@ -94,12 +94,12 @@ impl Verdicts {
 
     /// The ports that serve jobs, in PCI order.
     pub fn serving(&self) -> Vec<NicIndex> {
-        self.ports_where(|it| it == Verdict::Serves)
+        self.ports_where(|it| it == PortVerdict::Serves)
     }
 
     /// Those, and the ports that only lost to faster ones or to another fabric.
     pub fn candidates(&self) -> Vec<NicIndex> {
-        use Verdict::{FasterOnSwitch, OtherFabric, Serves, Slow};
+        use PortVerdict::{FasterOnSwitch, OtherFabric, Serves, Slow};
         self.ports_where(|it| {
             matches!(
                 it,
@@ -110,34 +110,34 @@ impl Verdicts {
 
     /// The ports that might serve jobs if they were not down.
     pub(super) fn wanted_but_down(&self) -> Vec<NicIndex> {
-        self.ports_where(|it| it == Verdict::Down { is_wanted: true })
+        self.ports_where(|it| it == PortVerdict::Down { is_wanted: true })
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (NicIndex, Verdict)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (NicIndex, PortVerdict)> {
         (0..).map(NicIndex).zip(self.0.iter().copied())
     }
 
-    pub(super) fn ports_where(&self, test: impl Fn(Verdict) -> bool) -> Vec<NicIndex> {
+    pub(super) fn ports_where(&self, test: impl Fn(PortVerdict) -> bool) -> Vec<NicIndex> {
         let ports = self.iter().filter(|&(_, verdict)| test(verdict));
         ports.map(|(port, _)| port).collect()
     }
 }
 
 /// The rules that need not compare a port with the others.
-fn on_its_own(nic: &Nic, site: &NicSettings) -> Verdict {
+fn on_its_own(nic: &Nic, site: &NicSettings) -> PortVerdict {
     let is_permitted = site.permits(nic);
     if !nic.active {
-        Verdict::Down {
+        PortVerdict::Down {
             is_wanted: is_permitted,
         }
     } else if is_permitted {
-        Verdict::Serves
+        PortVerdict::Serves
     } else if NicSettings::lists(&site.deny, nic) {
-        Verdict::Denied
+        PortVerdict::Denied
     } else if site.allow.is_empty() {
-        Verdict::SwitchManagement
+        PortVerdict::SwitchManagement
     } else {
-        Verdict::NotAllowed
+        PortVerdict::NotAllowed
     }
 }
 
@@ -154,7 +154,7 @@ mod tests {
         let used = JobFabric::among(ports.clone()).unwrap();
         let stays = ports
             .enumerate()
-            .filter(|&(_, (fabric, rate))| used.judge(fabric, rate) == Verdict::Serves);
+            .filter(|&(_, (fabric, rate))| used.judge(fabric, rate) == PortVerdict::Serves);
         stays.map(|(position, _)| position).collect()
     }
 

@@ -164,7 +164,7 @@ impl fmt::Display for Gpu {
 
 /// One process's hold on one GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
+pub struct GpuUsage {
     /// The GPU.
     pub gpu: GpuIndex,
     /// The memory that it has there. `None` if the driver lists the process but gives no figure.

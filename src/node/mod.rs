@@ -30,7 +30,7 @@ mod vpd;
 pub use acs::Acs;
 pub use cache::CACHE_FILE;
 pub use cpu::Core;
-pub use gpu::{DeviceMinor, Driver, Gpu, GpuIndex, Kfd, RenderMinor, Usage, Vendor};
+pub use gpu::{DeviceMinor, Driver, Gpu, GpuIndex, GpuUsage, Kfd, RenderMinor, Vendor};
 pub use kernel_log::{Fault, KernelLog, Requester};
 pub use link::LinkFile;
 pub use nic::{Fabric, Nic, NicIndex};

@@ -15,7 +15,7 @@ use nvml_wrapper::error::NvmlError as Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Gpu, GpuIndex, Usage, Vendor};
+use super::{Gpu, GpuIndex, GpuUsage, Vendor};
 use crate::sys::child::Child;
 use crate::sys::{Directory, Files, Pid, Process, child, nvml_lists, process};
 
@@ -120,7 +120,7 @@ fn check_pids_are_ours(files: &dyn Files) -> Result<(), NvmlError> {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Accounts {
     /// What each process holds, by its number in the caller's PID namespace.
-    pub processes: BTreeMap<Pid, Vec<Usage>>,
+    pub processes: BTreeMap<Pid, Vec<GpuUsage>>,
     /// The GPUs that it gave an error for. Any process may be using them.
     pub unknown: Vec<GpuIndex>,
 }
@@ -155,7 +155,7 @@ impl Accounts {
                         .processes
                         .entry(pid)
                         .or_default()
-                        .push(Usage { gpu, bytes });
+                        .push(GpuUsage { gpu, bytes });
                 }
             }
             Ok(accounts)

@@ -9,7 +9,7 @@ mod visible;
 mod write;
 
 pub use openable::openable;
-pub use ranks::{Spare, deal, gpus_of_rank};
+pub use ranks::{SpareGpus, deal, gpus_of_rank};
 pub use runtime::{DeviceNumber, device_numbers, runtime_order, runtime_view};
 pub use table::{
     CUDA, CUDA_ORDER, HIP, ORDINAL, ROCR, ZE, ZE_HIERARCHY, own_mask, slurms_masks, variables,

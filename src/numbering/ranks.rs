@@ -4,7 +4,7 @@ use crate::node::GpuIndex;
 
 /// What becomes of the GPUs that are left over when there are fewer ranks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Spare {
+pub enum SpareGpus {
     /// They are divided among the ranks in near-equal blocks, as among srun's tasks.
     Divided,
     /// They stay unused, since rank r opens device r, as a launcher's worker does.
@@ -16,12 +16,12 @@ pub fn gpus_of_rank(
     devices: &[GpuIndex],
     rank: usize,
     ranks: usize,
-    spare: Spare,
+    spare: SpareGpus,
 ) -> Vec<GpuIndex> {
     let count = devices.len();
     let mut gpus = match spare {
         _ if count == 0 => Vec::new(),
-        Spare::Divided if (rank + 1..count).contains(&ranks) => {
+        SpareGpus::Divided if (rank + 1..count).contains(&ranks) => {
             devices[(rank * count).div_ceil(ranks)..((rank + 1) * count).div_ceil(ranks)].to_vec()
         }
         _ => vec![devices[rank % count]],
@@ -32,6 +32,6 @@ pub fn gpus_of_rank(
 
 /// The same for each of srun's tasks.
 pub fn deal(devices: &[GpuIndex], tasks: usize) -> Vec<Vec<GpuIndex>> {
-    let of_task = |task| gpus_of_rank(devices, task, tasks, Spare::Divided);
+    let of_task = |task| gpus_of_rank(devices, task, tasks, SpareGpus::Divided);
     (0..tasks).map(of_task).collect()
 }

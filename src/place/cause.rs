@@ -2,15 +2,15 @@
 
 use itertools::Itertools;
 
-use super::Placed;
+use super::PlannedStep;
 use crate::node::GpuIndex;
 use crate::place::report::{Advice, FarCause, FarProcess, MaskSource, Rivals, Stage, StepView};
-use crate::plan::{Handling, MemBind, Note, NumaIndex, Pool, Role};
+use crate::plan::{CommandKind, MemBind, Note, NumaIndex, Pool, ProcessRole};
 use crate::sys::CpuSet;
 use crate::worker::facts::{LeftUnbound, NoTrade, StepFacts};
 use crate::worker::policy::Policy;
 
-impl Placed<'_> {
+impl PlannedStep<'_> {
     /// What the request alone tells of the step. `job` is the job's CPUs, where they are known.
     pub fn facts(&self, job: Option<&CpuSet>) -> StepFacts {
         let (request, tasks) = (&self.request, &self.plan.tasks);
@@ -19,7 +19,7 @@ impl Placed<'_> {
         StepFacts {
             holds_node: job.is_some_and(|job| self.context.node.cpus().is_subset(job)),
             is_confined: request.pool != Pool::Unconfined,
-            is_script: request.role == Role::Script,
+            is_script: request.role == ProcessRole::Script,
             is_launcher: self.is_launcher(),
             tasks: tasks.len(),
             cpus_per_task: (in_all.len() / tasks.len().max(1)).max(1),
@@ -29,7 +29,7 @@ impl Placed<'_> {
             } else if request.mem_bind == MemBind::Fixed {
                 Some(NoTrade::SrunOption)
             } else {
-                (request.handling == Handling::Unread).then_some(NoTrade::Unread)
+                (request.handling == CommandKind::Unread).then_some(NoTrade::Unread)
             },
             left_unbound: if self.plan.notes.contains(&Note::Overcommitted) {
                 Some(LeftUnbound::Overcommitted)
@@ -42,8 +42,8 @@ impl Placed<'_> {
     /// The cause for the log line. That of a step which is not plain is its kind.
     pub fn cause(&self, advice: Option<Advice>) -> Option<FarCause> {
         match self.request.handling {
-            Handling::Plain => advice.map(|advice| advice.cause),
-            Handling::BindsItself => Some(FarCause::BindsItself),
+            CommandKind::Plain => advice.map(|advice| advice.cause),
+            CommandKind::BindsItself => Some(FarCause::BindsItself),
             _ => Some(FarCause::GpuUncertain),
         }
     }
@@ -56,7 +56,7 @@ impl Placed<'_> {
         facts: StepFacts,
         has_watcher: bool,
     ) -> Option<Advice> {
-        if self.request.handling != Handling::Plain {
+        if self.request.handling != CommandKind::Plain {
             return None;
         }
         let policy = match self.policy(None, None) {

@@ -2,11 +2,11 @@
 //!
 //! The workers do not talk. Each plans all of them from the same input, and takes its own part.
 
-use super::{Outcome, Placed, PlacementContext, place, record};
+use super::{PlacementContext, PlannedStep, TaskActions, place, record};
 use crate::config::Mode;
 use crate::numbering::VisibleGpus;
 use crate::place::report::{Advice, Change, FarCause, Remedy, task_table};
-use crate::plan::{Need, Note, Pool, Refusal, Request, Task};
+use crate::plan::{CpuRequest, Note, Pool, Refusal, Request, Task};
 use crate::sys::{CpuSet, Env, env};
 use crate::worker::LocalRank;
 use crate::worker::facts::StepFacts;
@@ -31,7 +31,7 @@ pub struct WorkerInputs<'a> {
 
 impl WorkerInputs<'_> {
     /// Decides for this worker.
-    pub fn decide(&self) -> Result<Outcome, Refusal> {
+    pub fn decide(&self) -> Result<TaskActions, Refusal> {
         let worker = self.worker;
         let gpus = match self.pool_is_shared {
             true => worker.gpus_of_each(&self.visible.in_new_order(
@@ -47,7 +47,9 @@ impl WorkerInputs<'_> {
             tasks: Task::all_on(gpus, held),
             pool: self.pool.clone(),
             threads_per_core: worker.threads_per_core,
-            need: worker.cpus_per_task.map_or(Need::Unstated, Need::PerTask),
+            need: worker
+                .cpus_per_task
+                .map_or(CpuRequest::Unstated, CpuRequest::PerTask),
             mem_bind: worker.mem_bind,
             ..Request::default()
         };
@@ -75,7 +77,7 @@ impl WorkerInputs<'_> {
         Ok(placed.outcome(rank, record::recorded(self.env, changes), messages))
     }
 
-    fn messages(&self, placed: &Placed, env: &Env) -> Vec<String> {
+    fn messages(&self, placed: &PlannedStep, env: &Env) -> Vec<String> {
         let settings = self.context.settings;
         let mut messages = Vec::new();
         if placed.shows_table() || settings.mode == Mode::Report {
@@ -90,7 +92,7 @@ impl WorkerInputs<'_> {
     }
 
     /// `exec` binds for good, so a worker is local only if all its CPUs are near.
-    fn advice(&self, placed: &Placed) -> Option<Advice> {
+    fn advice(&self, placed: &PlannedStep) -> Option<Advice> {
         let job = self.pool.cpus();
         let facts = StepFacts {
             is_script: true,

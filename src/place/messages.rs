@@ -1,12 +1,12 @@
 //! What the user is told of a planned step.
 
-use super::Placed;
+use super::PlannedStep;
 use crate::config::Mode;
 use crate::place::report::{Advice, FarCause};
 use crate::plan::{Note, NumaIndex};
 use crate::sys::list;
 
-impl Placed<'_> {
+impl PlannedStep<'_> {
     /// Whether the user is shown the whole plan: under `verbose`, or if they typed `report`.
     pub(super) fn shows_table(&self) -> bool {
         let settings = self.context.settings;

@@ -32,7 +32,7 @@ use crate::network::{Network, Pairing, UcxSetup};
 use crate::node::Node;
 use crate::numbering::Order;
 use crate::place::report::{FarCause, StepResult};
-use crate::plan::{self, CpuBind, Handling, Placement, Plan, Refusal, Request, Role};
+use crate::plan::{self, CommandKind, CpuBind, Placement, Plan, ProcessRole, Refusal, Request};
 use crate::sys::{Changes, CpuSet, bind, memory};
 use crate::worker::facts::StepFacts;
 use crate::worker::policy::Policy;
@@ -53,7 +53,7 @@ pub struct PlacementContext<'a> {
 }
 
 /// A step, planned.
-pub struct Placed<'a> {
+pub struct PlannedStep<'a> {
     context: PlacementContext<'a>,
     /// The node's ports, if the step is to be told of any.
     ports: Pairing,
@@ -65,7 +65,7 @@ pub struct Placed<'a> {
 
 /// What one task is to do and say, worked out before it does any of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Outcome {
+pub struct TaskActions {
     /// What was asked for the whole step.
     pub request: Request,
     /// Where each of the step's tasks runs.
@@ -86,14 +86,14 @@ pub struct Outcome {
     /// A line on the kind of the step. It quotes the user's files, and so is never for the log.
     pub kind: Option<String>,
     /// What the step's watcher is to do. Only the first task has it, and only if there is to be one.
-    pub watching: Option<Watching>,
+    pub watching: Option<WatcherOrders>,
     /// A line with the tasks' real CPUs, if Slurm has printed others for `--cpu-bind=verbose`.
     pub real_masks: Option<String>,
 }
 
 /// What a step's watcher is to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Watching {
+pub struct WatcherOrders {
     /// What may be done to the step.
     pub policy: Policy,
     /// The CPUs that workers may be given.
@@ -103,20 +103,20 @@ pub struct Watching {
 }
 
 /// Plans a step, and gives its tasks their ports.
-pub fn place(context: PlacementContext<'_>, request: Request) -> Result<Placed<'_>, Refusal> {
+pub fn place(context: PlacementContext<'_>, request: Request) -> Result<PlannedStep<'_>, Refusal> {
     let PlacementContext { node, settings, .. } = context;
     let mut plan = plan::plan(node, &request, settings)?;
-    let are_workers = request.role == Role::Task && !plan::is_launcher(&request);
+    let are_workers = request.role == ProcessRole::Task && !plan::is_launcher(&request);
     // A launcher has no port, and gets the site's variables that hold for all its workers.
     let needs_ports = are_workers || !context.nic.env.is_empty();
     let ports = match needs_ports && settings.mode != Mode::Off && settings.finds_ports() {
         true => Pairing::new(node, context.network, context.nic),
         false => Pairing::default(),
     };
-    if are_workers && request.handling == Handling::Plain {
+    if are_workers && request.handling == CommandKind::Plain {
         (plan.tasks.iter_mut()).for_each(|task| task.nics = ports.of(&task.gpus));
     }
-    Ok(Placed {
+    Ok(PlannedStep {
         context,
         ports,
         request,
@@ -134,15 +134,15 @@ fn order(request: &Request, settings: &Settings) -> Order {
     }
 }
 
-impl Placed<'_> {
+impl PlannedStep<'_> {
     /// Whether the step starts workers of its own.
     pub fn is_launcher(&self) -> bool {
         plan::is_launcher(&self.request)
     }
 
     /// The outcome for one task.
-    fn outcome(self, rank: usize, changes: Changes, messages: Vec<String>) -> Outcome {
-        Outcome {
+    fn outcome(self, rank: usize, changes: Changes, messages: Vec<String>) -> TaskActions {
+        TaskActions {
             changes,
             result: match self.plan.binds_cpus {
                 true => StepResult::Placed,
@@ -162,7 +162,7 @@ impl Placed<'_> {
     }
 }
 
-impl Outcome {
+impl TaskActions {
     /// This task's GPUs, CPUs and ports.
     pub fn placement(&self) -> &Placement {
         &self.plan.tasks[self.rank]

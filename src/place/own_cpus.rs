@@ -5,7 +5,7 @@
 
 use crate::config::{Settings, Within};
 use crate::node::GpuIndex;
-use crate::plan::{self, Locality, Need, NumaIndex, Pool, Request, Role, Task};
+use crate::plan::{self, CpuRequest, Locality, NumaIndex, Pool, ProcessRole, Request, Task};
 use crate::sys::CpuSet;
 use crate::worker::config::WatcherConfig;
 
@@ -97,10 +97,10 @@ fn plan(
 ) -> Option<Vec<CpuSet>> {
     let least = tasks.iter().map(|(_, task)| task.cpus.len()).min()?;
     let request = Request {
-        role: Role::Worker,
+        role: ProcessRole::Worker,
         tasks: tasks.iter().map(|(_, task)| task.clone()).collect(),
         pool: Pool::Job(free.clone()),
-        need: Need::PerTask(least),
+        need: CpuRequest::PerTask(least),
         ..Request::default()
     };
     let settings = Settings {

@@ -1,14 +1,14 @@
 //! The one decision on what the watcher may do for a step.
 
-use super::Placed;
+use super::PlannedStep;
 use crate::config::Mode;
 use crate::node::GpuIndex;
-use crate::plan::{CpuBind, Handling, Need};
+use crate::plan::{CommandKind, CpuBind, CpuRequest};
 use crate::script::Sign;
 use crate::sys::CpuSet;
 use crate::worker::policy::{OwnBinding, Policy};
 
-impl Placed<'_> {
+impl PlannedStep<'_> {
     /// The step's policy. `sign` decided the step's kind, and `granted` is the number of CPUs that
     /// Slurm says the job has on this node.
     pub fn policy(&self, sign: Option<&Sign>, granted: Option<usize>) -> Policy {
@@ -63,7 +63,7 @@ impl Placed<'_> {
     }
 
     fn own_binding(&self, sign: Option<&Sign>) -> Option<OwnBinding> {
-        if self.request.handling == Handling::BindsItself {
+        if self.request.handling == CommandKind::BindsItself {
             let text = sign.map(Sign::to_string).unwrap_or_default();
             return Some(OwnBinding::Command(text));
         }
@@ -79,7 +79,9 @@ impl Placed<'_> {
     /// The CPUs that the user asked for, for each task. A launcher's `-c` is for all its workers.
     fn stated_need(&self) -> Option<usize> {
         match self.request.need {
-            Need::PerTask(cpus) | Need::PerGpu(cpus) if !self.is_launcher() => Some(cpus),
+            CpuRequest::PerTask(cpus) | CpuRequest::PerGpu(cpus) if !self.is_launcher() => {
+                Some(cpus)
+            }
             _ => None,
         }
     }

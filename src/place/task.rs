@@ -1,13 +1,13 @@
 //! The pipeline as one task of a Slurm step runs it.
 
-use super::{Outcome, Placed, PlacementContext, Watching, place, record};
+use super::{PlacementContext, PlannedStep, TaskActions, WatcherOrders, place, record};
 use crate::config::{Mode, Visible};
 use crate::node::GpuIndex;
 use crate::numbering::{Order, VisibleGpus, deal};
 use crate::place::report::{Advice, Change, StepResult, task_table};
-use crate::plan::{self, Handling, Note, NumaIndex, Refusal, Request};
-use crate::script::{Finding, Sign};
-use crate::slurm::{Kind, Step, StepCpus, flags};
+use crate::plan::{self, CommandKind, Note, NumaIndex, Refusal, Request};
+use crate::script::{CommandSigns, Sign};
+use crate::slurm::{Step, StepCpus, StepType, flags};
 use crate::sys::{Env, quoted};
 use crate::worker::facts::{NoTrade, StepFacts};
 use crate::worker::policy::WATCHED_VARIABLE;
@@ -30,7 +30,7 @@ pub struct TaskInputs<'a> {
     /// Its step.
     pub step: &'a Step,
     /// The signs in its command.
-    pub finding: &'a Finding,
+    pub finding: &'a CommandSigns,
     /// What root told it.
     pub cpus: &'a StepCpus,
     /// Its variables.
@@ -43,7 +43,7 @@ pub struct TaskInputs<'a> {
 
 impl TaskInputs<'_> {
     /// Decides for the task of this local rank.
-    pub fn decide(&self, rank: usize) -> Result<Outcome, Refusal> {
+    pub fn decide(&self, rank: usize) -> Result<TaskActions, Refusal> {
         let settings = self.context.settings;
         let judgement =
             self.step
@@ -55,14 +55,14 @@ impl TaskInputs<'_> {
         let has_any = placed.plan.binds_cpus || !placed.plan.tasks[rank].gpus.is_empty();
         if has_any && self.context.settings.mode != Mode::Report {
             changes.extend(placed.variables(rank, self.visible, self.env));
-            if judgement.handling != Handling::BindsItself {
+            if judgement.handling != CommandKind::BindsItself {
                 changes.extend(self.step.forced_mem_bind(self.env));
                 if self.has_watcher() {
                     changes.insert(WATCHED_VARIABLE.into(), Some("yes".into()));
                 }
             }
         }
-        let is_plain = judgement.handling == Handling::Plain;
+        let is_plain = judgement.handling == CommandKind::Plain;
         let (mut local, mut cause, mut messages, mut watching, mut real_masks) = Default::default();
         if rank == 0 {
             let (before, facts) = (self.local_before(&placed), self.facts(&placed));
@@ -79,15 +79,15 @@ impl TaskInputs<'_> {
         // A launcher's workers are the watcher's in any case, so a doubt about them is no news.
         let is_news = settings.typed_mode.is_some()
             && match judgement.handling {
-                Handling::Plain => false,
-                Handling::BindsItself => true,
+                CommandKind::Plain => false,
+                CommandKind::BindsItself => true,
                 _ => {
                     outcome.result != StepResult::Launcher
-                        && matches!(self.step.kind, Kind::Srun(_))
+                        && matches!(self.step.kind, StepType::Srun(_))
                 }
             };
         let is_asked_for =
-            settings.verbose && (!is_shell || judgement.handling == Handling::BindsItself);
+            settings.verbose && (!is_shell || judgement.handling == CommandKind::BindsItself);
         outcome.kind =
             (rank == 0 && (is_asked_for || is_news)).then(|| judgement.explain(settings));
         outcome.watching = watching;
@@ -101,25 +101,30 @@ impl TaskInputs<'_> {
         self.context.settings.watches_workers() && !self.step.waits_for_children()
     }
 
-    fn watching(&self, placed: &Placed, sign: Option<&Sign>, facts: StepFacts) -> Option<Watching> {
+    fn watching(
+        &self,
+        placed: &PlannedStep,
+        sign: Option<&Sign>,
+        facts: StepFacts,
+    ) -> Option<WatcherOrders> {
         if !self.has_watcher() {
             return None;
         }
         let granted = flags::count(self.env, "SLURM_CPUS_ON_NODE");
         let pool = placed.worker_pool(granted);
-        Some(Watching {
+        Some(WatcherOrders {
             policy: placed.policy(sign, granted),
             pool: pool.unwrap_or_else(|| self.cpus.given.iter().collect()),
             facts,
         })
     }
 
-    fn facts(&self, placed: &Placed) -> StepFacts {
+    fn facts(&self, placed: &PlannedStep) -> StepFacts {
         let mut facts = placed.facts(self.cpus.job.as_ref());
         let count = |name| flags::count(&self.step.env, name);
         facts.is_confined = self.cpus.cpuset.is_some();
         facts.holds_node |= self.step.job_holds(&self.context.node.cpus());
-        if !matches!(self.step.kind, Kind::Srun(_)) {
+        if !matches!(self.step.kind, StepType::Srun(_)) {
             let in_all = count("SLURM_NTASKS").unwrap_or(1);
             let on_node = in_all.div_ceil(count("SLURM_JOB_NUM_NODES").unwrap_or(1));
             (facts.is_script, facts.is_launcher) = (true, true);
@@ -136,11 +141,11 @@ impl TaskInputs<'_> {
     }
 
     /// Whether the task is a job's script or shell that keeps its CPUs. It holds no GPU itself.
-    fn is_shell(&self, placed: &Placed) -> bool {
-        !matches!(self.step.kind, Kind::Srun(_)) && !placed.plan.binds_cpus
+    fn is_shell(&self, placed: &PlannedStep) -> bool {
+        !matches!(self.step.kind, StepType::Srun(_)) && !placed.plan.binds_cpus
     }
 
-    fn real_masks(&self, placed: &Placed) -> Option<String> {
+    fn real_masks(&self, placed: &PlannedStep) -> Option<String> {
         let tasks = &placed.plan.tasks;
         let have_changed = tasks.iter().map(|task| &task.cpus).ne(&self.cpus.given);
         if !flags::prints_masks(&self.step.env)
@@ -167,7 +172,7 @@ impl TaskInputs<'_> {
         (flags::binds_gpus(self.env) || each.iter().any(|gpus| *gpus != each[0])).then_some(each)
     }
 
-    fn request(&self, handling: Handling) -> Request {
+    fn request(&self, handling: CommandKind) -> Request {
         let PlacementContext { node, settings, .. } = self.context;
         let request = |gpus| {
             self.cpus
@@ -190,7 +195,7 @@ impl TaskInputs<'_> {
         request(deal(&devices, self.step.tasks))
     }
 
-    fn local_before(&self, placed: &Placed) -> usize {
+    fn local_before(&self, placed: &PlannedStep) -> usize {
         let given = placed.request.tasks_on(&self.cpus.given);
         let machine = NumaIndex::new(self.context.node);
         plan::local_tasks(&machine, &given, self.context.settings)
@@ -198,13 +203,13 @@ impl TaskInputs<'_> {
 
     fn messages(
         &self,
-        placed: &Placed,
+        placed: &PlannedStep,
         local_before: usize,
         advice: Option<Advice>,
     ) -> Vec<String> {
         let (settings, by_srun) = (
             self.context.settings,
-            matches!(self.step.kind, Kind::Srun(_)),
+            matches!(self.step.kind, StepType::Srun(_)),
         );
         let mut messages = Vec::new();
         // Where a shell or a launcher runs says nothing of its workers.
@@ -232,7 +237,7 @@ impl TaskInputs<'_> {
         messages.extend(placed.ports_down().filter(|_| settings.verbose));
         messages.extend(placed.reason(advice));
         messages.extend(placed.launcher_warning());
-        let needs_watcher = placed.is_launcher() || placed.request.handling != Handling::Plain;
+        let needs_watcher = placed.is_launcher() || placed.request.handling != CommandKind::Plain;
         if self.step.waits_for_children()
             && settings.workers
             && settings.mode >= Mode::Auto
@@ -243,10 +248,10 @@ impl TaskInputs<'_> {
         messages
     }
 
-    fn table(&self, placed: &Placed, local_before: usize) -> String {
+    fn table(&self, placed: &PlannedStep, local_before: usize) -> String {
         let (local, all) = (placed.plan.local_tasks(), placed.plan.tasks.len());
         let count = match self.context.settings.mode {
-            _ if placed.request.handling != Handling::Plain => {
+            _ if placed.request.handling != CommandKind::Plain => {
                 "locality is not known at the launch".into()
             }
             Mode::Report => format!(
@@ -267,7 +272,7 @@ impl TaskInputs<'_> {
     }
 
     /// What `verbose` adds about the user's other flags.
-    fn remarks(&self, placed: &Placed) -> Vec<String> {
+    fn remarks(&self, placed: &PlannedStep) -> Vec<String> {
         let mut remarks = Vec::new();
         let hidden = |gpu| !self.visible.openable.contains(gpu);
         if self

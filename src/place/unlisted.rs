@@ -3,9 +3,9 @@
 use crate::config::{Mode, Settings};
 use crate::node::Node;
 use crate::numbering::VisibleGpus;
-use crate::plan::Handling;
-use crate::script::{Finding, Sign};
-use crate::slurm::{Kind, Step, StepCpus};
+use crate::plan::CommandKind;
+use crate::script::{CommandSigns, Sign};
+use crate::slurm::{Step, StepCpus, StepType};
 use crate::sys::{CpuSet, Pid};
 use crate::worker::config::{WatchedTask, WatcherConfig};
 use crate::worker::facts::StepFacts;
@@ -20,7 +20,7 @@ pub struct UnlistedStep<'a> {
     /// The step.
     pub step: &'a Step,
     /// The signs in its command.
-    pub finding: &'a Finding,
+    pub finding: &'a CommandSigns,
     /// What root told it.
     pub cpus: &'a StepCpus,
     /// The GPUs that its variables select.
@@ -65,7 +65,7 @@ impl UnlistedStep<'_> {
         StepFacts {
             holds_node: self.step.job_holds(&self.node.cpus()),
             is_confined: self.cpus.cpuset.is_some(),
-            is_script: !matches!(self.step.kind, Kind::Srun(_)),
+            is_script: !matches!(self.step.kind, StepType::Srun(_)),
             is_launcher: tasks == 1,
             tasks,
             cpus_per_task: (in_all.len() / tasks.max(1)).max(1),
@@ -76,7 +76,7 @@ impl UnlistedStep<'_> {
 
     fn policy(&self, settings: &Settings) -> Policy {
         let judgement = self.step.judge(self.finding, settings, self.visible, false);
-        let own_binding = (judgement.handling == Handling::BindsItself).then(|| {
+        let own_binding = (judgement.handling == CommandKind::BindsItself).then(|| {
             OwnBinding::Command(
                 judgement
                     .sign

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Placed, PlacementContext, order};
+use super::{PlacementContext, PlannedStep, order};
 use crate::config::Mode;
 use crate::network::{self, PortInputs};
 use crate::node::{GpuIndex, NicIndex};
 use crate::numbering::{OWN_DEVICES, VisibleGpus};
 use crate::place::report::TaskRow;
-use crate::plan::{Handling, Locality, Placement};
+use crate::plan::{CommandKind, Locality, Placement};
 use crate::sys::{Changes, Env, list};
 
 /// How a task counts its GPUs.
@@ -19,7 +19,7 @@ struct Numbering {
     ports: Vec<Vec<NicIndex>>,
 }
 
-impl Placed<'_> {
+impl PlannedStep<'_> {
     /// The variables for the task of this local rank, which now has `env` and sees `visible`.
     pub fn variables(&self, rank: usize, visible: &VisibleGpus, env: &Env) -> Changes {
         let numbering = self.numbering(&self.plan.tasks[rank].gpus, visible, env);
@@ -55,7 +55,10 @@ impl Placed<'_> {
         } = self.context;
         let changes = visible.renumber(node, own, order(&self.request, settings), settings, env);
         let mut ports = Vec::new();
-        let keeps_numbers = matches!(self.request.handling, Handling::Plain | Handling::Unread);
+        let keeps_numbers = matches!(
+            self.request.handling,
+            CommandKind::Plain | CommandKind::Unread
+        );
         if !nic.env.is_empty() && keeps_numbers {
             let gpus = visible.after(node, &changes, env).into_iter();
             ports.extend(gpus.map(|gpu| self.ports.of(&[gpu])));
@@ -71,7 +74,7 @@ impl Placed<'_> {
             return Changes::new();
         }
         let task = &self.plan.tasks[rank];
-        if self.request.handling == Handling::Plain {
+        if self.request.handling == CommandKind::Plain {
             let gpus = list(task.gpus.iter().map(|&gpu| node.gpu(gpu)));
             changes.insert(
                 "GPU_AFFINITY_GPUS".into(),
@@ -80,7 +83,7 @@ impl Placed<'_> {
         } else {
             changes.remove(OWN_DEVICES);
         }
-        if self.request.handling != Handling::BindsItself {
+        if self.request.handling != CommandKind::BindsItself {
             changes.insert("GPU_AFFINITY_CPUS".into(), Some(task.cpus.to_string()));
             changes.insert(
                 "GPU_AFFINITY_NUMA".into(),

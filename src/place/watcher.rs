@@ -1,6 +1,6 @@
 //! What the first task tells its step's watcher.
 
-use super::{Outcome, TaskInputs, Watching};
+use super::{TaskActions, TaskInputs, WatcherOrders};
 use crate::plan;
 use crate::sys::Pid;
 use crate::worker::config::{WatchedTask, WatcherConfig};
@@ -9,10 +9,10 @@ use crate::worker::policy::Policy;
 /// From the first task's outcome and every task's process. `None` if the step has no watcher.
 pub fn watcher_config(
     inputs: &TaskInputs,
-    outcome: &Outcome,
+    outcome: &TaskActions,
     pids: &[Pid],
 ) -> Option<WatcherConfig> {
-    let Watching {
+    let WatcherOrders {
         policy,
         pool,
         facts,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::config::{Mode, Settings};
 use crate::node::Node;
-use crate::plan::{self, Need, NumaIndex, Pool, Request, Role, Task};
+use crate::plan::{self, CpuRequest, NumaIndex, Pool, ProcessRole, Request, Task};
 use crate::sys::CpuSet;
 use crate::worker::config::WatcherConfig;
 use crate::worker::policy::Policy;
@@ -20,8 +20,8 @@ pub fn share(config: &WatcherConfig, workers: &[Worker]) -> Vec<Option<CpuSet>> 
     let need = match config.policy {
         Policy::Bind {
             need: Some(cpus), ..
-        } if workers.len() <= config.tasks.len() => Need::PerTask(cpus),
-        _ => Need::Unstated,
+        } if workers.len() <= config.tasks.len() => CpuRequest::PerTask(cpus),
+        _ => CpuRequest::Unstated,
     };
     let as_tasks = workers.iter().map(task).collect();
     if !workers
@@ -55,11 +55,11 @@ pub fn plan_workers(
     node: &Node,
     settings: &Settings,
     pool: &CpuSet,
-    need: Need,
+    need: CpuRequest,
     workers: Vec<Task>,
 ) -> Option<Vec<CpuSet>> {
     let request = Request {
-        role: Role::Worker,
+        role: ProcessRole::Worker,
         need,
         pool: Pool::Step(pool.clone()),
         tasks: workers,

@@ -9,15 +9,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// CPUs wanted from any mix of some NUMA nodes.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Demand<'a> {
+pub(super) struct FlowDemand<'a> {
     pub nodes: &'a [usize],
     pub cpus: usize,
 }
 
 /// For each demand, how many CPUs it takes from each of its nodes. The error lists demands that
 /// together want more than their nodes have.
-pub(super) fn route(demands: &[Demand], supply: &[usize]) -> Result<Vec<Vec<usize>>, Vec<usize>> {
-    let nothing = |demand: &Demand| vec![0; demand.nodes.len()];
+pub(super) fn route(
+    demands: &[FlowDemand],
+    supply: &[usize],
+) -> Result<Vec<Vec<usize>>, Vec<usize>> {
+    let nothing = |demand: &FlowDemand| vec![0; demand.nodes.len()];
     let mut flow = Flow {
         demands,
         taken: demands.iter().map(nothing).collect(),
@@ -42,7 +45,7 @@ pub(super) fn route(demands: &[Demand], supply: &[usize]) -> Result<Vec<Vec<usiz
 type Edge = (usize, usize);
 
 struct Flow<'a> {
-    demands: &'a [Demand<'a>],
+    demands: &'a [FlowDemand<'a>],
     taken: Vec<Vec<usize>>,
     /// Each node's free CPUs, and the edges that end in it.
     nodes: BTreeMap<usize, (usize, Vec<Edge>)>,

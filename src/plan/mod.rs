@@ -28,8 +28,10 @@ pub use note::Note;
 pub(crate) use picker::Unit;
 pub use reason::RefusalReason;
 pub use refusal::Refusal;
-pub use remedy::Remedy;
-pub use request::{CpuBind, Handling, MemBind, Need, Pool, Request, Role, Task, TradableCpus};
+pub use remedy::RefusalFix;
+pub use request::{
+    CommandKind, CpuBind, CpuRequest, MemBind, Pool, ProcessRole, Request, Task, TradableCpus,
+};
 
 use crate::config::{Mode, Settings};
 use crate::node::{GpuIndex, NicIndex, Node};
@@ -114,7 +116,7 @@ fn under_mode(
 fn complete(machine: &NumaIndex, request: &Request, settings: &Settings, choice: Choice) -> Plan {
     let node = machine.node;
     let is_on = settings.mode != Mode::Off && !is_launcher(request);
-    let placed = is_on && request.handling == Handling::Plain;
+    let placed = is_on && request.handling == CommandKind::Plain;
     let place = |(rank, task): (usize, &Task)| {
         let chosen = choice.cpus.as_ref();
         let cpus = chosen.map_or(&task.cpus, |chosen| &chosen[rank]).clone();
@@ -163,8 +165,8 @@ pub fn local_tasks(machine: &NumaIndex, tasks: &[Task], settings: &Settings) -> 
 pub fn is_launcher(request: &Request) -> bool {
     let starts_workers = |task: &Task| task.gpus.len() > 1 || request.cpu_bind == CpuBind::Unbound;
     match (request.role, request.tasks.as_slice()) {
-        (Role::Launcher, _) => true,
-        (Role::Task | Role::Script, [lone]) => starts_workers(lone),
+        (ProcessRole::Launcher, _) => true,
+        (ProcessRole::Task | ProcessRole::Script, [lone]) => starts_workers(lone),
         _ => false,
     }
 }
@@ -196,7 +198,7 @@ fn choose_cpus(
         return leave(None);
     }
     // A script's steps and programs would inherit a narrower mask, which nothing could undo.
-    let is_spared = request.role == Role::Script && !settings.mode.is_hard();
+    let is_spared = request.role == ProcessRole::Script && !settings.mode.is_hard();
     if is_spared || !request.handling.places_tasks() {
         return leave(None);
     }

@@ -48,14 +48,14 @@ impl Unit {
 }
 
 /// The CPUs around the GPUs of one task, or around one GPU of a launcher.
-pub(super) struct NearCpus {
+pub(super) struct CpusAroundGpus {
     pub slice: CpuSet,
     pub numa: CpuSet,
     pub socket: CpuSet,
     gpu_numa: Vec<usize>,
 }
 
-impl NearCpus {
+impl CpusAroundGpus {
     pub fn new(machine: &NumaIndex, slices: &[CpuSet], gpus: &[GpuIndex]) -> Self {
         Self {
             slice: gpus.iter().map(|gpu| &slices[gpu.0]).collect(),
@@ -136,7 +136,7 @@ impl<'a> CorePicker<'a> {
 
     /// Makes room for one task on the NUMA nodes of `ideal`, wholly or not at all. Tasks share
     /// cores here, since the step may have too few to give each its own.
-    pub fn serve(&mut self, home: &NearCpus, ideal: &CpuSet) -> bool {
+    pub fn serve(&mut self, home: &CpusAroundGpus, ideal: &CpuSet) -> bool {
         let before = self.state.clone();
         for (numa, on_node) in self.machine.node.numa.iter().enumerate() {
             if !on_node.cpus.intersects(ideal) {
@@ -157,8 +157,8 @@ impl<'a> CorePicker<'a> {
 
     /// Lets each of `homes` in turn pick its best unit until the step has enough: first on their
     /// NUMA nodes, then on their sockets, then anywhere.
-    pub fn fill(&mut self, homes: &[&NearCpus]) {
-        let reaches: [fn(&NearCpus, &Unit) -> bool; 3] = [
+    pub fn fill(&mut self, homes: &[&CpusAroundGpus]) {
+        let reaches: [fn(&CpusAroundGpus, &Unit) -> bool; 3] = [
             |home, unit| unit.is_in(&home.numa),
             |home, unit| unit.is_in(&home.socket),
             |_, _| true,
@@ -189,7 +189,7 @@ impl<'a> CorePicker<'a> {
         pairs.flat_map(|(from, to)| from.moving_to(to)).collect()
     }
 
-    fn best(&self, home: &NearCpus, allowed: impl Fn(&Unit, usize) -> bool) -> Option<usize> {
+    fn best(&self, home: &CpusAroundGpus, allowed: impl Fn(&Unit, usize) -> bool) -> Option<usize> {
         let is_open = |&index: &usize| {
             let (unit, numa) = &self.units[index];
             !self.state.picked[index]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::flow::{self, Demand};
+use super::flow::{self, FlowDemand};
 
 /// Trials that the search for the most local tasks may spend after its first, greedy answer. It is
 /// a count and not a time, so that every task of a step arrives at the same plan.
@@ -66,7 +66,7 @@ pub(super) fn groups(local: &[Vec<usize>]) -> Vec<Group> {
 impl Group {
     /// Where the open places' CPUs can come from, or the classes that cannot all be served.
     pub fn route(&self, supply: &[usize]) -> Result<Vec<Vec<usize>>, Vec<usize>> {
-        let demands = Vec::from_iter(self.0.iter().map(|class| Demand {
+        let demands = Vec::from_iter(self.0.iter().map(|class| FlowDemand {
             nodes: &class.nodes,
             cpus: class.places * class.each,
         }));

@@ -5,7 +5,7 @@ use std::fmt;
 use super::cpus;
 use super::locality::NumaIndex;
 use super::reason::RefusalReason;
-use super::remedy::Remedy;
+use super::remedy::RefusalFix;
 use super::request::Request;
 use super::trade::is_allowed;
 use crate::config::{Settings, Within};
@@ -19,7 +19,7 @@ pub struct Refusal {
     /// What stands in the way.
     pub reason: RefusalReason,
     /// The changes that would each let the step run.
-    pub remedies: Vec<Remedy>,
+    pub remedies: Vec<RefusalFix>,
     evidence: String,
     /// The CPUs that count as local to the refused tasks.
     local: CpuSet,
@@ -34,7 +34,7 @@ impl Refusal {
         request: &Request,
         settings: &Settings,
         reason: RefusalReason,
-        remedies: Vec<Remedy>,
+        remedies: Vec<RefusalFix>,
     ) -> Self {
         Self {
             evidence: evidence(machine, request, settings, &reason),
@@ -52,18 +52,19 @@ impl Refusal {
         if matches!(self.reason, RefusalReason::TooFewLocal { .. }) && !busy.is_empty() {
             self.evidence += &format!(", while other steps of the job run on {busy}");
             // They would be there on a whole node too.
-            self.remedies.retain(|remedy| *remedy != Remedy::Exclusive);
+            self.remedies
+                .retain(|remedy| *remedy != RefusalFix::Exclusive);
         }
         self
     }
 
     /// A remedy as this user has to type it.
-    fn spell(&self, remedy: &Remedy) -> String {
+    fn spell(&self, remedy: &RefusalFix) -> String {
         match remedy {
             // In a job, srun's `--exclusive` means something else.
-            Remedy::Exclusive if self.is_step => format!("{remedy} when you ask for the job"),
+            RefusalFix::Exclusive if self.is_step => format!("{remedy} when you ask for the job"),
             // A SPEC replaces the one before it whole.
-            Remedy::Trade if self.within == Within::Socket => format!("{remedy},within=socket"),
+            RefusalFix::Trade if self.within == Within::Socket => format!("{remedy},within=socket"),
             _ => remedy.to_string(),
         }
     }

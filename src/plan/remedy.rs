@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::locality::NumaIndex;
 use super::reason::RefusalReason;
-use super::request::{CpuBind, Need, Pool, Request, TradableCpus};
+use super::request::{CpuBind, CpuRequest, Pool, Request, TradableCpus};
 use super::trade::{self, TradeLimits};
 use super::{choose_cpus, cpus};
 use crate::config::{Mode, Settings, Within};
@@ -13,7 +13,7 @@ use crate::sys::CpuSet;
 
 /// One change to the command line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Remedy {
+pub enum RefusalFix {
     /// Fewer CPUs for each task.
     FewerCpus {
         /// The value for `-c`.
@@ -35,7 +35,7 @@ pub enum Remedy {
     Auto,
 }
 
-impl fmt::Display for Remedy {
+impl fmt::Display for RefusalFix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::FewerCpus {
@@ -69,7 +69,7 @@ pub(super) fn remedies(
     request: &Request,
     settings: &Settings,
     reason: &RefusalReason,
-) -> Vec<Remedy> {
+) -> Vec<RefusalFix> {
     let mut remedies = Vec::new();
     let mut offer_if = |remedy, works: bool| remedies.extend(works.then_some(remedy));
     if let RefusalReason::TooFewLocal { need, .. } = *reason {
@@ -77,20 +77,20 @@ pub(super) fn remedies(
             offer_if(fewer, true);
         }
         offer_if(
-            Remedy::Exclusive,
+            RefusalFix::Exclusive,
             works_on_whole_node(machine, request, settings),
         );
         let mut trading = *settings;
         trading.trade = true;
         let helps = !settings.trade && works(machine, request, &trading);
-        offer_if(Remedy::Trade, helps);
+        offer_if(RefusalFix::Trade, helps);
     }
     let unbound = Request {
         cpu_bind: CpuBind::Unset,
         ..request.clone()
     };
     offer_if(
-        Remedy::DropCpuBind,
+        RefusalFix::DropCpuBind,
         matches!(reason, RefusalReason::FarBinding(_)) && works(machine, &unbound, settings),
     );
     let wider = Settings {
@@ -98,11 +98,11 @@ pub(super) fn remedies(
         ..*settings
     };
     offer_if(
-        Remedy::WithinSocket,
+        RefusalFix::WithinSocket,
         settings.within == Within::Numa && works(machine, request, &wider),
     );
     offer_if(
-        Remedy::Auto,
+        RefusalFix::Auto,
         settings.floor < Mode::Strict && fits(machine, request),
     );
     remedies
@@ -129,9 +129,9 @@ fn fewer_cpus(
     request: &Request,
     settings: &Settings,
     need: usize,
-) -> Option<Remedy> {
+) -> Option<RefusalFix> {
     let asking = |each: usize| Request {
-        need: Need::PerTask(each),
+        need: CpuRequest::PerTask(each),
         ..request.clone()
     };
     let in_job = |job: &CpuSet, each| {
@@ -159,9 +159,9 @@ fn fewer_cpus(
             trades_into_place(machine, &asking(each), settings, tradable, each)
         })
     })?;
-    Some(Remedy::FewerCpus {
+    Some(RefusalFix::FewerCpus {
         cpus,
-        replaces_per_gpu: matches!(request.need, Need::PerGpu(_)),
+        replaces_per_gpu: matches!(request.need, CpuRequest::PerGpu(_)),
         with_exclusive,
     })
 }

@@ -27,7 +27,7 @@ impl Task {
 
 /// What the tasks are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum ProcessRole {
     /// srun's tasks. A lone one with several GPUs still counts as a launcher.
     #[default]
     Task,
@@ -57,7 +57,7 @@ pub enum CpuBind {
 
 /// How much may be done to a step at its launch, given what its command is known to do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Handling {
+pub enum CommandKind {
     /// Each task uses the GPU of its rank, and is placed for it.
     #[default]
     Plain,
@@ -72,7 +72,7 @@ pub enum Handling {
     BindsItself,
 }
 
-impl Handling {
+impl CommandKind {
     /// Whether each task is bound for a GPU, and the GPUs are renumbered.
     pub fn places_tasks(self) -> bool {
         matches!(self, Self::Plain | Self::CpusOnly)
@@ -99,7 +99,7 @@ pub enum MemBind {
 
 /// How many CPUs the user asked for, for each task.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Need {
+pub enum CpuRequest {
     /// They did not say.
     #[default]
     Unstated,
@@ -109,7 +109,7 @@ pub enum Need {
     PerGpu(usize),
 }
 
-impl Need {
+impl CpuRequest {
     pub(super) fn cpus(self) -> Option<usize> {
         match self {
             Self::Unstated => None,
@@ -178,11 +178,11 @@ pub struct Request {
     /// `--cpu-bind=cores`, which gives a task every thread of the cores that it is on.
     pub whole_cores: bool,
     /// What the user asked for.
-    pub need: Need,
+    pub need: CpuRequest,
     /// What the tasks are.
-    pub role: Role,
+    pub role: ProcessRole,
     /// What may be done to them.
-    pub handling: Handling,
+    pub handling: CommandKind,
     /// The user's `--cpu-bind`.
     pub cpu_bind: CpuBind,
     /// The user's `--mem-bind`.

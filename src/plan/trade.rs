@@ -3,8 +3,8 @@
 use super::cpus::{self, Budget};
 use super::locality::NumaIndex;
 use super::moves::Moves;
-use super::picker::{CorePicker, NearCpus};
-use super::request::{CpuBind, Handling, MemBind, Pool, Request, Task, TradableCpus};
+use super::picker::{CorePicker, CpusAroundGpus};
+use super::request::{CommandKind, CpuBind, MemBind, Pool, Request, Task, TradableCpus};
 use super::{binding_stands, choose_cpus, is_launcher};
 use crate::config::{Mode, Settings, Within};
 use crate::node::{Core, GpuIndex, Node};
@@ -110,7 +110,7 @@ pub(crate) fn runs(machine: &NumaIndex, request: &Request, policy: &Settings) ->
 
 /// Whether it is not known which of the step's CPUs will serve which of its GPUs.
 fn trades_as_a_set(request: &Request) -> bool {
-    is_launcher(request) || request.handling == Handling::GpuUncertain
+    is_launcher(request) || request.handling == CommandKind::GpuUncertain
 }
 
 /// A launcher's GPUs: one of each NUMA node first, so that few cores are spread over them all.
@@ -132,7 +132,7 @@ struct Trade<'a> {
     policy: Settings,
     tradable: &'a TradableCpus,
     /// One for each task, or for each GPU of a launcher.
-    homes: Vec<NearCpus>,
+    homes: Vec<CpusAroundGpus>,
 }
 
 impl<'a> Trade<'a> {
@@ -152,7 +152,7 @@ impl<'a> Trade<'a> {
             return None;
         }
         let slices = slice_cpus(machine);
-        let home = |gpus: &[GpuIndex]| NearCpus::new(machine, &slices, gpus);
+        let home = |gpus: &[GpuIndex]| CpusAroundGpus::new(machine, &slices, gpus);
         Some(Self {
             machine,
             request,
@@ -171,14 +171,15 @@ impl<'a> Trade<'a> {
         let mut picker = CorePicker::new(self.machine, self.tradable, &usable, &limits.wanted);
         picker.keep(&limits.pinned);
         // A script that picks GPUs may have been written for the cores that Slurm gives.
-        if self.tradable.keep_local || self.request.handling == Handling::GpuUncertain {
+        if self.tradable.keep_local || self.request.handling == CommandKind::GpuUncertain {
             picker.keep(&self.homes.iter().map(|home| self.local(home)).collect());
         }
-        let mut unserved: Vec<&NearCpus> = Vec::new();
+        let mut unserved: Vec<&CpusAroundGpus> = Vec::new();
         if !trades_as_a_set(self.request) {
             // Were all of the offer the step's, these would be its tasks' CPUs.
             let ideal = self.ideal(&usable)?;
-            let mut tasks: Vec<(&NearCpus, &CpuSet)> = self.homes.iter().zip(&ideal).collect();
+            let mut tasks: Vec<(&CpusAroundGpus, &CpuSet)> =
+                self.homes.iter().zip(&ideal).collect();
             tasks.sort_by_key(|(home, cpus)| {
                 [&home.slice, &home.numa].map(|near| !cpus.is_subset(near))
             });
@@ -203,7 +204,7 @@ impl<'a> Trade<'a> {
         assign(&self.policy).or_else(|| assign(self.settings))
     }
 
-    fn local<'h>(&self, home: &'h NearCpus) -> &'h CpuSet {
+    fn local<'h>(&self, home: &'h CpusAroundGpus) -> &'h CpuSet {
         match self.policy.within {
             Within::Numa => &home.numa,
             Within::Socket => &home.socket,
@@ -223,7 +224,7 @@ impl<'a> Trade<'a> {
         };
         let masks = || request.tasks.into_iter().map(|task| task.cpus).collect();
         let cpus: Vec<CpuSet> = choice.cpus.unwrap_or_else(masks);
-        let count = |is_near: &dyn Fn(&NearCpus, &CpuSet) -> bool| {
+        let count = |is_near: &dyn Fn(&CpusAroundGpus, &CpuSet) -> bool| {
             let tasks = self.homes.iter().zip(&cpus);
             tasks.filter(|(home, cpus)| is_near(home, cpus)).count()
         };
@@ -245,11 +246,11 @@ impl<'a> Trade<'a> {
     /// A launcher's workers will share its CPUs, so it counts most that each GPU has its part.
     fn launchers_score(&self, cpus: &CpuSet) -> [usize; 5] {
         let part = cpus.len().div_ceil(self.homes.len());
-        let served = |home: &NearCpus| {
+        let served = |home: &CpusAroundGpus| {
             let neighbours = self.homes.iter().filter(|other| other.numa == home.numa);
             part.min((cpus & &home.numa).len().div_ceil(neighbours.count()))
         };
-        let within = |near: fn(&NearCpus) -> &CpuSet| {
+        let within = |near: fn(&CpusAroundGpus) -> &CpuSet| {
             (&self.homes.iter().map(near).collect::<CpuSet>() & cpus).len()
         };
         [

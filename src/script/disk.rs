@@ -9,7 +9,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::files::{Entry, ScriptFiles};
-use super::finding::{Finding, SignKind};
+use super::finding::{CommandSigns, SignKind};
 use crate::sys::child::{self, Child};
 
 /// With the time to start and end the child, a launch waits a second at most.
@@ -79,26 +79,26 @@ impl ScriptFiles for DiskInChild {
         Disk.read(path, bytes)
     }
 
-    fn keep(&self, so_far: &Finding) {
+    fn keep(&self, so_far: &CommandSigns) {
         child::answer(&Progress::SoFar(so_far.clone()));
     }
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
 enum Progress {
-    SoFar(Finding),
-    Done(Finding),
+    SoFar(CommandSigns),
+    Done(CommandSigns),
 }
 
 /// Runs a search in a child, which is left behind if a file server holds it up. The step is then
 /// unread, but the signs that were seen until then count.
-pub fn scan_in_time(search: impl FnOnce(&dyn ScriptFiles) -> Finding) -> Finding {
+pub fn scan_in_time(search: impl FnOnce(&dyn ScriptFiles) -> CommandSigns) -> CommandSigns {
     let work = || child::answer(&Progress::Done(search(&DiskInChild)));
     let (end, answers) = match Child::fork(&[], work) {
         Ok(mut child) => (child.wait(PATIENCE), child.answers()),
         Err(error) => (Err(error), Vec::new()),
     };
-    let mut finding = Finding::default();
+    let mut finding = CommandSigns::default();
     for answer in answers {
         match answer {
             Progress::SoFar(signs) => finding.merge(&signs),

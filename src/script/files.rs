@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::finding::Finding;
+use super::finding::CommandSigns;
 
 /// What is at a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,5 +25,5 @@ pub trait ScriptFiles {
     /// A regular file's first bytes.
     fn read(&self, path: &Path, bytes: usize) -> Option<Vec<u8>>;
     /// Is told of each new sign at once, since the next file may never answer.
-    fn keep(&self, _so_far: &Finding) {}
+    fn keep(&self, _so_far: &CommandSigns) {}
 }

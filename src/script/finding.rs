@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Settings, Visible};
-use crate::plan::Handling;
+use crate::plan::CommandKind;
 use crate::sys::printable;
 
 /// What a sign says of a step.
@@ -48,18 +48,18 @@ impl fmt::Display for Sign {
 
 /// The first sign of each kind. With none, the step is plain.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding(Vec<Sign>);
+pub struct CommandSigns(Vec<Sign>);
 
 /// What only the node knows of a step.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Circumstances {
+pub struct GpuAssignment {
     /// Whether it has more tasks than GPUs, and each task has several to choose from.
     pub tasks_share_gpus: bool,
     /// Whether the user exported a GPU mask that Slurm has not overwritten.
     pub has_users_mask: bool,
 }
 
-impl Circumstances {
+impl GpuAssignment {
     /// For this many tasks that all see this many GPUs.
     pub fn of(tasks: usize, gpus: usize) -> Self {
         Self {
@@ -71,9 +71,9 @@ impl Circumstances {
 
 /// The kind of a step under one mode, and why.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Judgement {
+pub struct KindDecision {
     /// What may be done at its launch.
-    pub handling: Handling,
+    pub handling: CommandKind,
     /// The sign that decided, if any did.
     pub sign: Option<Sign>,
 }
@@ -88,7 +88,7 @@ fn end_of(text: &str) -> String {
     }
 }
 
-impl Finding {
+impl CommandSigns {
     /// For a step of which nothing could be read, for this reason.
     pub fn unread(why: &str) -> Self {
         let mut finding = Self::default();
@@ -122,11 +122,11 @@ impl Finding {
 
     /// Whether the step sets its own CPUs. That does not depend on its tasks or its GPUs.
     pub fn binds_itself(&self, settings: &Settings) -> bool {
-        self.judge(settings, Circumstances::default()).handling == Handling::BindsItself
+        self.judge(settings, GpuAssignment::default()).handling == CommandKind::BindsItself
     }
 
     /// The kind of the step under these settings.
-    pub fn judge(&self, settings: &Settings, step: Circumstances) -> Judgement {
+    pub fn judge(&self, settings: &Settings, step: GpuAssignment) -> KindDecision {
         let is_hard = settings.mode.is_hard();
         let seen = |kind| self.get(kind).cloned();
         let circumstance = |holds: bool, what: &str| {
@@ -149,18 +149,18 @@ impl Finding {
             .or_else(|| circumstance(step.has_users_mask, "a GPU mask of yours lies over Slurm's"))
             .or_else(|| circumstance(may_choose, "it has more tasks than GPUs"));
         let handling = match sign.as_ref().map(|sign| sign.kind) {
-            None | Some(SignKind::Ours | SignKind::Exec) => Handling::Plain,
-            Some(SignKind::Binder | SignKind::Mdrun) => Handling::BindsItself,
-            Some(SignKind::GpuMask) if is_hard => Handling::CpusOnly,
-            Some(SignKind::Unread) if is_hard => Handling::Plain,
-            Some(_) if self.get(SignKind::Unread).is_some() => Handling::Unread,
-            Some(_) => Handling::GpuUncertain,
+            None | Some(SignKind::Ours | SignKind::Exec) => CommandKind::Plain,
+            Some(SignKind::Binder | SignKind::Mdrun) => CommandKind::BindsItself,
+            Some(SignKind::GpuMask) if is_hard => CommandKind::CpusOnly,
+            Some(SignKind::Unread) if is_hard => CommandKind::Plain,
+            Some(_) if self.get(SignKind::Unread).is_some() => CommandKind::Unread,
+            Some(_) => CommandKind::GpuUncertain,
         };
-        Judgement { handling, sign }
+        KindDecision { handling, sign }
     }
 }
 
-impl Judgement {
+impl KindDecision {
     /// The kind's word in JSON.
     pub fn word(&self) -> &'static str {
         match self.sign.as_ref().map(|sign| sign.kind) {
@@ -180,20 +180,20 @@ impl Judgement {
             false => "",
         };
         match self.handling {
-            Handling::Plain if matches!(sign.kind, SignKind::Ours | SignKind::Exec) => {
+            CommandKind::Plain if matches!(sign.kind, SignKind::Ours | SignKind::Exec) => {
                 format!("the command is plain: {sign}")
             }
-            Handling::Plain => format!(
+            CommandKind::Plain => format!(
                 "each task's GPU is uncertain: {sign}; {} places it by its rank",
                 settings.mode
             ),
-            Handling::CpusOnly => format!(
+            CommandKind::CpusOnly => format!(
                 "each task's GPU is uncertain: {sign}; it gets no memory policy and no port{later}"
             ),
-            Handling::GpuUncertain | Handling::Unread => format!(
+            CommandKind::GpuUncertain | CommandKind::Unread => format!(
                 "each task's GPU is uncertain: {sign}; it starts as Slurm laid it out{later}"
             ),
-            Handling::BindsItself => {
+            CommandKind::BindsItself => {
                 format!("the command binds itself: {sign}; it starts as under Slurm alone")
             }
         }

@@ -1,6 +1,6 @@
 //! What a step's command will do with its CPUs and GPUs, as far as its text tells.
 //!
-//! [`scan`] reads the command line and the scripts that it names, and gives a [`Finding`]. To take a
+//! [`scan`] reads the command line and the scripts that it names, and gives a [`CommandSigns`]. To take a
 //! plain step for one that binds itself costs little, since the watcher still helps. The reverse
 //! breaks the job, so every doubt is settled the first way.
 #![forbid(unsafe_code)]
@@ -18,7 +18,7 @@ mod variables;
 
 pub use disk::{Disk, PATIENCE, scan_in_time};
 pub use files::{Entry, ScriptFiles};
-pub use finding::{Circumstances, Finding, Judgement, Sign, SignKind};
+pub use finding::{CommandSigns, GpuAssignment, KindDecision, Sign, SignKind};
 pub use job::{JobScript, SrunLine};
 pub use search::{Command, LIMITS, Limits, scan, scan_words};
 pub use signs::{OPENMP_VARIABLES, openmp_binds};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::binders::{self, Effect, Statement};
 use super::commands::{self, Source, is_quoted_command, known_end, syntax_by_head, syntax_by_name};
 use super::files::{Entry, ScriptFiles};
-use super::finding::{Finding, SignKind};
+use super::finding::{CommandSigns, SignKind};
 use super::signs::{self, Seen};
 use super::statements::{Syntax, UNKNOWN, decode, lines, statements, substitutions};
 use super::variables::{OUR_CPUS, Variables, assignment, is_in_a_name};
@@ -62,12 +62,12 @@ pub struct Command<'a> {
 }
 
 /// The signs in a command line and in the scripts that it leads to.
-pub fn scan(command: Command, files: &dyn ScriptFiles) -> Finding {
+pub fn scan(command: Command, files: &dyn ScriptFiles) -> CommandSigns {
     let mut search = Search {
         files,
         variables: Variables::new(command.env, LIMITS.bytes),
         directories: vec![command.directory.into()],
-        finding: Finding::default(),
+        finding: CommandSigns::default(),
         followed: BTreeSet::new(),
         searched: BTreeSet::new(),
         absent: BTreeSet::new(),
@@ -90,7 +90,7 @@ pub fn scan(command: Command, files: &dyn ScriptFiles) -> Finding {
 }
 
 /// The signs in a command line alone.
-pub fn scan_words(words: &[String]) -> Finding {
+pub fn scan_words(words: &[String]) -> CommandSigns {
     struct NoFiles;
     impl ScriptFiles for NoFiles {
         fn entry(&self, _: &Path) -> Option<Entry> {
@@ -114,9 +114,9 @@ struct Search<'a> {
     variables: Variables<'a>,
     /// Where a relative path may start: the step's directory, the scripts' own, and those of `cd`.
     directories: Vec<PathBuf>,
-    finding: Finding,
+    finding: CommandSigns,
     /// The names that were looked up since the directories or `PATH` last changed.
-    followed: BTreeSet<(String, Role)>,
+    followed: BTreeSet<(String, WordRole)>,
     searched: BTreeSet<PathBuf>,
     /// The paths at which there is nothing.
     absent: BTreeSet<OsString>,
@@ -138,7 +138,7 @@ struct Position<'a> {
 
 /// How sure it is that a word names something that runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum WordRole {
     /// A bare word between two options, which is hardly ever a program.
     OptionValue,
     /// It counts if the file looks like a script.
@@ -283,9 +283,9 @@ impl Search<'_> {
             let is_script = syntax_by_name(word).is_some();
             let is_whole = !word.contains('=') && !is_quoted_command(word);
             if is_command_line && (is_run || (is_script && is_whole)) {
-                self.follow(word, Role::Needed);
+                self.follow(word, WordRole::Needed);
             } else if is_run {
-                self.follow(word, Role::Run);
+                self.follow(word, WordRole::Run);
             } else if is_script || takes_commands {
                 if let Some(module) = commands::module(previous, word) {
                     self.follow_module(module);
@@ -295,8 +295,8 @@ impl Search<'_> {
                     word.starts_with('-') || (previous.starts_with('-') && next.starts_with('-'));
                 let value = word.split_once('=').map_or(&word[..], |(_, value)| value);
                 match is_value && !is_script && !value.contains('/') {
-                    true => self.follow(value, Role::OptionValue),
-                    false => self.follow(value, Role::Argument),
+                    true => self.follow(value, WordRole::OptionValue),
+                    false => self.follow(value, WordRole::Argument),
                 }
             }
             takes_commands &= position < command || !word.ends_with(".py");
@@ -312,8 +312,8 @@ impl Search<'_> {
             .filter(|root| !root.is_empty())
             .take(MOST_DIRECTORIES)
         {
-            self.follow(&format!("{root}/{path}.py"), Role::Argument);
-            self.follow(&format!("{root}/{path}/__main__.py"), Role::Argument);
+            self.follow(&format!("{root}/{path}.py"), WordRole::Argument);
+            self.follow(&format!("{root}/{path}/__main__.py"), WordRole::Argument);
         }
     }
 
@@ -348,19 +348,19 @@ impl Search<'_> {
 
     /// Searches each script that a word may name: the first on the `PATH`, and any in a directory
     /// that the shell may be in.
-    fn follow(&mut self, word: &str, role: Role) {
+    fn follow(&mut self, word: &str, role: WordRole) {
         let name = known_end(word);
         let is_a_name = name.len() <= PATH_BYTES
-            && (name.contains(char::is_alphabetic) || role > Role::Argument)
+            && (name.contains(char::is_alphabetic) || role > WordRole::Argument)
             && !name.is_empty()
             && !name.starts_with('-')
-            && (role == Role::Needed || name.contains('/') || !is_quoted_command(name));
+            && (role == WordRole::Needed || name.contains('/') || !is_quoted_command(name));
         let is_new = is_a_name && self.followed.insert((name.into(), role));
-        let is_spared = role == Role::OptionValue && self.left.option_values == 0;
+        let is_spared = role == WordRole::OptionValue && self.left.option_values == 0;
         if !is_new || is_spared || !self.spend(|left| &mut left.lookups, 1) {
             return;
         }
-        if role == Role::OptionValue {
+        if role == WordRole::OptionValue {
             self.left.option_values -= 1;
         }
         self.follow_function(name);
@@ -373,7 +373,7 @@ impl Search<'_> {
         }
         let paths: BTreeSet<PathBuf> = self.directories.iter().map(|it| it.join(name)).collect();
         found.extend(paths.iter().filter_map(|path| self.file(path, role)));
-        if role == Role::Needed && !found.contains(&true) {
+        if role == WordRole::Needed && !found.contains(&true) {
             let verb = if found.is_empty() { "found" } else { "read" };
             self.unread(&format!("{word} cannot be {verb}"));
         }
@@ -391,7 +391,7 @@ impl Search<'_> {
     }
 
     /// Searches a file if it is a script. `None` if there is none, and false if it cannot be read.
-    fn file(&mut self, path: &Path, role: Role) -> Option<bool> {
+    fn file(&mut self, path: &Path, role: WordRole) -> Option<bool> {
         if self.absent.contains(path.as_os_str()) || !self.spend(|left| &mut left.lookups, 1) {
             return None;
         }
@@ -410,14 +410,14 @@ impl Search<'_> {
         let name = path.to_string_lossy();
         let by_name = syntax_by_name(&name);
         // A data file is not opened, which could recall it from tape.
-        let may_run = role > Role::Argument || is_executable || by_name.is_some();
+        let may_run = role > WordRole::Argument || is_executable || by_name.is_some();
         if !may_run || commands::is_shim(&path) || self.searched.contains(&path) {
             return Some(true);
         }
         let Some(head) = self.files.read(&path, HEAD_BYTES) else {
             return Some(false);
         };
-        let is_bare = role > Role::Argument || bytes <= BARE_SCRIPT_BYTES;
+        let is_bare = role > WordRole::Argument || bytes <= BARE_SCRIPT_BYTES;
         let syntax = syntax_by_head(&decode(&head)).or(by_name);
         let syntax = syntax.or(is_bare.then_some(Syntax::Shell));
         let is_binary = head.contains(&0) && !head.starts_with(b"#!");

@@ -1,6 +1,6 @@
 //! The signs in one line or one variable: calls that bind, and variables that are set.
 
-use super::finding::Finding;
+use super::finding::CommandSigns;
 use super::finding::SignKind::{self, Binder, GpuMask, Ours};
 use super::statements::{Syntax, expression};
 use super::variables::{Variables, is_in_a_name};
@@ -97,7 +97,7 @@ pub fn openmp_binds(env: &Env) -> bool {
         }
 }
 
-impl Finding {
+impl CommandSigns {
     /// Adds the signs among the variables that the command starts with.
     pub fn with_variables(mut self, env: &Env) -> Self {
         for (name, binds) in BINDING_VARIABLES {

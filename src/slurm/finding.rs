@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::srun::{self, COMMAND_HINT};
-use crate::script::{self, Command, Finding, ScriptFiles, SignKind};
+use crate::script::{self, Command, CommandSigns, ScriptFiles, SignKind};
 use crate::sys::Env;
 
 /// Set for the steps of a job whose batch script binds itself.
@@ -41,7 +41,7 @@ struct Hint {
     words: Vec<usize>,
     /// For each other hint, how many words follow its option.
     words_after: BTreeMap<String, usize>,
-    finding: Finding,
+    finding: CommandSigns,
 }
 
 /// The signs in the commands of an srun with these arguments, directory and variables.
@@ -50,8 +50,8 @@ pub fn scan_srun(
     directory: &Path,
     env: &Env,
     files: &dyn ScriptFiles,
-) -> Finding {
-    let mut finding = Finding::default();
+) -> CommandSigns {
+    let mut finding = CommandSigns::default();
     for component in srun::components(arguments) {
         let given = |option, name| component.value(option).or(env.get(name).map(|it| &**it));
         let directory = directory.join(given("chdir", "SLURM_REMOTE_CWD").unwrap_or(""));
@@ -76,7 +76,7 @@ pub fn scan_srun(
 }
 
 /// The variables that tell the nodes of an srun with these arguments and variables.
-pub fn hints(arguments: &[String], env: &Env, finding: Finding) -> Env {
+pub fn hints(arguments: &[String], env: &Env, finding: CommandSigns) -> Env {
     let options = srun::hints(arguments, env.get("SLURM_OVERLAP").map(String::as_str));
     let hint = Hint {
         words: srun::components(arguments)
@@ -98,13 +98,13 @@ pub fn hints(arguments: &[String], env: &Env, finding: Finding) -> Env {
 
 /// What srun found in a step whose command has this many words. A hint whose option turns out to be
 /// one of those words is taken out of `env`.
-pub fn sruns_finding(env: &mut Env, words: usize) -> Finding {
+pub fn sruns_finding(env: &mut Env, words: usize) -> CommandSigns {
     let text = env
         .get(COMMAND_HINT)
         .filter(|text| text.len() <= HINT_BYTES);
     let Some(hint) = text.and_then(|text| serde_json::from_str::<Hint>(text).ok()) else {
         let why = "srun did not read it, as the plugin is missing or older there";
-        return with_variables(Finding::unread(why), env);
+        return with_variables(CommandSigns::unread(why), env);
     };
     for name in srun::HINTS {
         if hint
@@ -125,13 +125,13 @@ pub fn sruns_finding(env: &mut Env, words: usize) -> Finding {
 
 /// Whether an unread step without GPUs may name its CPUs. Only in a job with GPUs has the script
 /// been searched, and with it the commands of its steps.
-pub fn may_bind_unseen(finding: &Finding, env: &Env) -> bool {
+pub fn may_bind_unseen(finding: &CommandSigns, env: &Env) -> bool {
     let script_is_plain = env.contains_key("SLURM_JOB_GPUS") && !env.contains_key(JOB_BINDS);
     finding.get(SignKind::Unread).is_some() && !script_is_plain
 }
 
 /// Adds the signs among a step's variables.
-pub fn with_variables(mut finding: Finding, env: &Env) -> Finding {
+pub fn with_variables(mut finding: CommandSigns, env: &Env) -> CommandSigns {
     let names_image = |name: &String| IMAGE_VARIABLES.iter().any(|end| name.ends_with(end));
     if env.keys().any(names_image) {
         finding.add(SignKind::Unread, IN_AN_IMAGE, None);

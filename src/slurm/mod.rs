@@ -20,6 +20,6 @@ mod unlisted;
 pub use command::*;
 pub use conf::*;
 pub use ownership::check_ownership;
-pub use step::{GPU_VARIABLES, JOB_SPEC, Kind, STEP_SPEC, Step, grants_gpus};
+pub use step::{GPU_VARIABLES, JOB_SPEC, STEP_SPEC, Step, StepType, grants_gpus};
 pub use step_cpus::*;
 pub use unlisted::has_unlisted_gpus;

@@ -104,14 +104,14 @@ impl Release {
 
 /// What the plugin is to the Slurm that loads it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum PluginState {
     /// It declares this release, and does its work.
     Active(Release),
     /// It declares this release, which is later than it knows, and only accepts its option.
     Passive(Release),
 }
 
-impl Standing {
+impl PluginState {
     /// `api` is Slurm's `slurm_api_version()`. `ask` tells Slurm's release at more cost, and is
     /// called only if `api` does not. If neither does, a guess is declared: when it is wrong, Slurm
     /// declines the plugin, just as for `None`.
@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn only_a_later_slurm_gets_a_passive_plugin() {
-        use Standing::{Active, Passive};
+        use PluginState::{Active, Passive};
         let (old, now, next) = (Release(22, 5), Release(24, 11), Release(31, 5));
         for (pinned, api, asked, expected) in [
             (None, 42, None, Some(Active(now))),
@@ -187,7 +187,7 @@ mod tests {
             (Some(now), 38, None, Some(Active(now))),
             (Some(next), 55, Some(next), Some(Active(next))),
         ] {
-            assert_eq!(Standing::of(pinned, Some(api << 16), || asked), expected);
+            assert_eq!(PluginState::of(pinned, Some(api << 16), || asked), expected);
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::config::{Job, Settings};
 use crate::node::{GpuIndex, Node};
 use crate::numbering;
 use crate::numbering::VisibleGpus;
-use crate::plan::{CpuBind, Handling, MemBind, Need, Pool, Request, Role, Task};
-use crate::script::{Circumstances, Finding, Judgement};
+use crate::plan::{CommandKind, CpuBind, CpuRequest, MemBind, Pool, ProcessRole, Request, Task};
+use crate::script::{CommandSigns, GpuAssignment, KindDecision};
 use crate::sys::{Changes, CpuSet, Env, env};
 use flags::count;
 
@@ -38,7 +38,7 @@ pub fn grants_gpus(env: &Env) -> bool {
 
 /// The kind of a step, which its id tells.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum StepType {
     /// Started by srun.
     Srun(u32),
     /// The job's script.
@@ -49,7 +49,7 @@ pub enum Kind {
     Extern,
 }
 
-impl Kind {
+impl StepType {
     /// From `S_JOB_STEPID`.
     pub fn from_id(id: u32) -> Self {
         match id {
@@ -67,7 +67,7 @@ pub struct Step {
     /// `S_JOB_ID`.
     pub job: u32,
     /// From `S_JOB_STEPID`.
-    pub kind: Kind,
+    pub kind: StepType,
     /// `S_JOB_NNODES`: the step's nodes.
     pub nodes: u32,
     /// `S_JOB_LOCAL_TASK_COUNT`.
@@ -87,10 +87,10 @@ impl Step {
     /// What follows the job's number in the step's id, as sacct prints it.
     pub fn name(&self) -> String {
         match self.kind {
-            Kind::Srun(id) => id.to_string(),
-            Kind::Batch => "batch".into(),
-            Kind::Interactive => "interactive".into(),
-            Kind::Extern => "extern".into(),
+            StepType::Srun(id) => id.to_string(),
+            StepType::Batch => "batch".into(),
+            StepType::Interactive => "interactive".into(),
+            StepType::Extern => "extern".into(),
         }
     }
 
@@ -121,13 +121,13 @@ impl Step {
     /// The step's kind, given the signs in its command and the GPUs that a task sees.
     pub fn judge(
         &self,
-        finding: &Finding,
+        finding: &CommandSigns,
         settings: &Settings,
         visible: &VisibleGpus,
         gpus_are_bound: bool,
-    ) -> Judgement {
+    ) -> KindDecision {
         let tasks = if gpus_are_bound { 1 } else { self.tasks };
-        let mut circumstances = Circumstances::of(tasks, visible.gpus.len());
+        let mut circumstances = GpuAssignment::of(tasks, visible.gpus.len());
         circumstances.has_users_mask = visible.has_users_mask;
         finding.judge(settings, circumstances)
     }
@@ -135,7 +135,7 @@ impl Step {
     /// Whether `auto` leaves the order of the CPUs to a `--distribution` that the user typed.
     pub(super) fn distribution_stands(&self, settings: &Settings) -> bool {
         let is_typed =
-            matches!(self.kind, Kind::Srun(_)) && flags::cpu_distribution(&self.env).is_some();
+            matches!(self.kind, StepType::Srun(_)) && flags::cpu_distribution(&self.env).is_some();
         is_typed && !settings.mode.is_hard()
     }
 
@@ -157,7 +157,7 @@ impl Step {
         cpuset: Option<&CpuSet>,
         task_env: &Env,
     ) -> Request {
-        let by_srun = matches!(self.kind, Kind::Srun(_));
+        let by_srun = matches!(self.kind, StepType::Srun(_));
         // Without a cpuset only task/affinity's masks say what is the step's. They count only if
         // the tasks really have them, since the variable can be inherited.
         let masks = || {
@@ -184,7 +184,7 @@ impl Step {
             whole_cores: flags::binds_whole_cores(&self.env),
             need: self.need(),
             role: self.role(),
-            handling: Handling::Plain,
+            handling: CommandKind::Plain,
             cpu_bind: match (by_srun, forced_none) {
                 (false, _) => CpuBind::Unset,
                 // Slurm does this for the daemons of an MPI launcher.
@@ -205,7 +205,7 @@ impl Step {
     pub fn stale_binding(&self, moved: bool) -> Changes {
         let stale = match self.kind {
             // Slurm writes all four variables. `SLURM_CPU_BIND` alone is the user's wish for sruns.
-            Kind::Batch | Kind::Interactive => self.env.contains_key("SLURM_CPU_BIND_TYPE"),
+            StepType::Batch | StepType::Interactive => self.env.contains_key("SLURM_CPU_BIND_TYPE"),
             _ => moved,
         };
         env::unset(env::CPU_BIND.into_iter().filter(|_| stale))
@@ -213,7 +213,7 @@ impl Step {
 
     /// Later releases give an interactive step and an MPI launcher's daemons `--mem-bind=none`.
     fn has_forced_mem_bind(&self, task_env: &Env) -> bool {
-        (self.kind == Kind::Interactive || self.is_proxy())
+        (self.kind == StepType::Interactive || self.is_proxy())
             && flags::mem_bind(&self.env) == MemBind::Unset
             && (task_env.get("SLURM_MEM_BIND_TYPE")).is_some_and(|kind| kind == "none")
     }
@@ -246,9 +246,9 @@ impl Step {
         fewest.is_some_and(|count| count >= node_cpus.len())
     }
 
-    fn need(&self) -> Need {
+    fn need(&self) -> CpuRequest {
         // A script's item is all of the job's CPUs. On 22.05 an srun's is 1 under `#SBATCH -c`.
-        let item = (matches!(self.kind, Kind::Srun(_)) && self.cpus_per_task > 1)
+        let item = (matches!(self.kind, StepType::Srun(_)) && self.cpus_per_task > 1)
             .then_some(self.cpus_per_task);
         let typed = count(&self.env, "SLURM_CPUS_PER_TASK");
         match (
@@ -256,10 +256,10 @@ impl Step {
             item.or(typed),
         ) {
             (Some(each), _) => {
-                Need::PerGpu(each * self.gpu_count().unwrap_or(1) / self.tasks.max(1))
+                CpuRequest::PerGpu(each * self.gpu_count().unwrap_or(1) / self.tasks.max(1))
             }
-            (None, Some(cpus)) => Need::PerTask(cpus),
-            (None, None) => Need::Unstated,
+            (None, Some(cpus)) => CpuRequest::PerTask(cpus),
+            (None, None) => CpuRequest::Unstated,
         }
     }
 
@@ -269,7 +269,7 @@ impl Step {
             .any(|name| self.env.contains_key(*name))
     }
 
-    fn role(&self) -> Role {
+    fn role(&self) -> ProcessRole {
         let at_most_one = |name: &&str| count(&self.env, name).is_none_or(|count| count == 1);
         let sizes = [
             "SLURM_JOB_NUM_NODES",
@@ -280,10 +280,10 @@ impl Step {
             "SLURM_HET_SIZE",
         ];
         match self.kind {
-            Kind::Srun(_) if self.is_proxy() => Role::Launcher,
-            Kind::Srun(_) => Role::Task,
-            Kind::Batch if sizes.iter().all(at_most_one) => Role::Script,
-            _ => Role::Launcher,
+            StepType::Srun(_) if self.is_proxy() => ProcessRole::Launcher,
+            StepType::Srun(_) => ProcessRole::Task,
+            StepType::Batch if sizes.iter().all(at_most_one) => ProcessRole::Script,
+            _ => ProcessRole::Launcher,
         }
     }
 }
@@ -302,7 +302,7 @@ mod tests {
         ] {
             let step = Step {
                 job: 1,
-                kind: Kind::Srun(0),
+                kind: StepType::Srun(0),
                 nodes: 1,
                 tasks: 1,
                 cpus_per_task: 1,
@@ -321,11 +321,11 @@ mod tests {
         let task_env = env(&[none, ("SLURM_MEM_BIND_TYPE", "none")]);
         let proxy = (LAUNCHER_HINT, "yes");
         for (kind, typed, expected, unset) in [
-            (Kind::Interactive, &[][..], MemBind::Unset, 4),
-            (Kind::Srun(0), &[proxy], MemBind::Unset, 4),
-            (Kind::Srun(0), &[proxy, none], MemBind::Fixed, 0),
-            (Kind::Interactive, &[none], MemBind::Fixed, 0),
-            (Kind::Srun(0), &[], MemBind::Fixed, 0),
+            (StepType::Interactive, &[][..], MemBind::Unset, 4),
+            (StepType::Srun(0), &[proxy], MemBind::Unset, 4),
+            (StepType::Srun(0), &[proxy, none], MemBind::Fixed, 0),
+            (StepType::Interactive, &[none], MemBind::Fixed, 0),
+            (StepType::Srun(0), &[], MemBind::Fixed, 0),
         ] {
             let step = Step {
                 job: 1,

@@ -8,7 +8,7 @@ use super::Step;
 use super::cgroup::{StepCgroup, node_cpus, usable_cpus};
 use crate::config::Settings;
 use crate::node::GpuIndex;
-use crate::plan::{CpuBind, Handling, Pool, Request, TradableCpus};
+use crate::plan::{CommandKind, CpuBind, Pool, Request, TradableCpus};
 use crate::sys::{CpuSet, Env};
 
 /// The step's CPUs, as root found and left them.
@@ -59,7 +59,7 @@ impl StepCpus {
         &self,
         step: &Step,
         settings: &Settings,
-        handling: Handling,
+        handling: CommandKind,
         gpus: Vec<Vec<GpuIndex>>,
         task_env: &Env,
     ) -> Request {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::node::{Driver, GpuIndex, Node, PciAddress, Usage};
+use crate::node::{Driver, GpuIndex, GpuUsage, Node, PciAddress};
 use crate::sys::{Files, Pid, Process, process};
 
 const KFD: &str = "sys/class/kfd/kfd";
@@ -57,7 +57,7 @@ impl OpenDevices {
 }
 
 /// What KFD, or else DRM, says that a process holds.
-pub fn kernel_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Vec<Usage> {
+pub fn kernel_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Vec<GpuUsage> {
     // KFD lists processes by the host's numbers.
     if process::in_pid_namespace(files) {
         return drm_usage(files, node, pid, open);
@@ -82,7 +82,7 @@ pub fn kernel_keeps_account(files: &dyn Files, pid: Pid, open: &OpenDevices) -> 
     files.list(&format!("{KFD}/proc")).is_ok() || open.render.iter().any(has_figures)
 }
 
-fn kfd_usage(files: &dyn Files, node: &Node, pid: Pid) -> Vec<Usage> {
+fn kfd_usage(files: &dyn Files, node: &Node, pid: Pid) -> Vec<GpuUsage> {
     let process = format!("{KFD}/proc/{pid}");
     if files.list(&process).is_err() {
         return Vec::new();
@@ -102,9 +102,9 @@ fn kfd_usage(files: &dyn Files, node: &Node, pid: Pid) -> Vec<Usage> {
         // An APU has no memory of its own, so only a queue shows that it is used.
         let bytes = bytes.and_then(|bytes| bytes.parse().ok());
         match bytes.filter(|&bytes| bytes < WRAPPED_BYTES).unwrap_or(0) {
-            ..CONTEXT_BYTES if queued.contains(&id) => Some(Usage { gpu, bytes: None }),
+            ..CONTEXT_BYTES if queued.contains(&id) => Some(GpuUsage { gpu, bytes: None }),
             0 => None,
-            bytes => Some(Usage {
+            bytes => Some(GpuUsage {
                 gpu,
                 bytes: Some(bytes),
             }),
@@ -114,7 +114,7 @@ fn kfd_usage(files: &dyn Files, node: &Node, pid: Pid) -> Vec<Usage> {
 }
 
 /// The format is the kernel's `Documentation/gpu/drm-usage-stats.rst`.
-fn drm_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Vec<Usage> {
+fn drm_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Vec<GpuUsage> {
     let parent = Process::read(files, pid).map(|process| process.parent);
     let mut clients = BTreeSet::new();
     let mut held: BTreeMap<GpuIndex, u64> = BTreeMap::new();
@@ -161,7 +161,7 @@ fn drm_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Ve
             }
         }
     }
-    let usage = |(gpu, bytes)| Usage {
+    let usage = |(gpu, bytes)| GpuUsage {
         gpu,
         bytes: Some(bytes),
     };
@@ -195,7 +195,7 @@ fn size(text: &str) -> Option<u64> {
 /// Many programs leave a context on device 0, `first`, before or beside their real work. `expected`
 /// are the GPUs that its variables or its task point to, if any.
 pub fn really_used(
-    usage: &[Usage],
+    usage: &[GpuUsage],
     first: Option<GpuIndex>,
     expected: &[GpuIndex],
 ) -> Vec<GpuIndex> {
@@ -244,11 +244,11 @@ mod tests {
     #[test]
     fn a_small_extra_context_decides_nothing() {
         let used = |mib: &[u64], expected: &[usize]| {
-            let usage = |(gpu, mib): (usize, &u64)| Usage {
+            let usage = |(gpu, mib): (usize, &u64)| GpuUsage {
                 gpu: GpuIndex(gpu),
                 bytes: Some(mib * MIB),
             };
-            let usage: Vec<Usage> = mib.iter().enumerate().map(usage).collect();
+            let usage: Vec<GpuUsage> = mib.iter().enumerate().map(usage).collect();
             really_used(&usage, Some(GpuIndex(0)), &gpus(expected))
         };
         assert_eq!(used(&[500, 0, 30_000], &[]), gpus(&[2]));

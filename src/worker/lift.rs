@@ -26,7 +26,7 @@ pub enum LiftReason {
 
 /// What a task did between two samples.
 #[derive(Debug, Clone, Copy)]
-pub struct Demand {
+pub struct CpuDemand {
     /// The time that its threads ran or waited to run, in CPUs.
     pub cpus: f64,
     /// When the sample began.
@@ -66,7 +66,12 @@ impl Share {
     }
 
     /// Takes a sample. True once the task has been short for long enough, beside an idle core.
-    pub fn is_too_small(&mut self, demand: Demand, idle_cores: &[CpuSet], now: Duration) -> bool {
+    pub fn is_too_small(
+        &mut self,
+        demand: CpuDemand,
+        idle_cores: &[CpuSet],
+        now: Duration,
+    ) -> bool {
         if demand.cpus <= self.cores as f64 + SLACK {
             self.short_since = None;
             return false;

@@ -1,6 +1,6 @@
 //! What the watcher is to do for a step.
 //!
-//! [`Placed::policy`](crate::place::Placed::policy) decides it once. The watcher is handed it, `plan`
+//! [`PlannedStep::policy`](crate::place::Placed::policy) decides it once. The watcher is handed it, `plan`
 //! prints it, and `jobs` reads it.
 
 use serde::{Deserialize, Serialize};

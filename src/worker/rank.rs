@@ -1,7 +1,7 @@
 //! A worker's place among its siblings on the node, from its launcher's variables.
 
 use crate::node::GpuIndex;
-use crate::numbering::{Spare, gpus_of_rank};
+use crate::numbering::{SpareGpus, gpus_of_rank};
 use crate::plan::MemBind;
 use crate::slurm::flags::{binds_gpus, count, mem_bind};
 use crate::sys::{Env, limits, quoted};
@@ -82,8 +82,8 @@ impl LocalRank {
     pub fn gpus_of_each(&self, devices: &[GpuIndex]) -> Vec<Vec<GpuIndex>> {
         let ranks = self.siblings.unwrap_or(devices.len().max(1));
         let spare = match ranks == 1 || self.launcher == Launcher::Slurm {
-            true => Spare::Divided,
-            false => Spare::Unused,
+            true => SpareGpus::Divided,
+            false => SpareGpus::Unused,
         };
         (0..ranks)
             .map(|rank| gpus_of_rank(devices, rank, ranks, spare))

@@ -134,7 +134,7 @@ pub struct Move {
 
 /// What one look leads to.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Steering {
+pub struct SteeringDecision {
     /// The moves to make now.
     pub moves: Vec<Move>,
     /// Whether some thread is to be moved, now or as soon as it is found runnable.
@@ -197,7 +197,7 @@ impl Steerer {
         processes: &[&GpuProcess],
         idle_cores: &[CpuSet],
         now: Duration,
-    ) -> Steering {
+    ) -> SteeringDecision {
         self.note_stays(processes, now);
         let mut threads = Vec::new();
         for &process in processes.iter().filter(|it| it.may_be_steered()) {
@@ -230,7 +230,7 @@ impl Steerer {
                 real: claim.thread.mask.clone(),
             });
         }
-        Steering {
+        SteeringDecision {
             moves,
             is_unsettled,
         }

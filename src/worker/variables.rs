@@ -2,7 +2,7 @@
 
 use super::{Launcher, LocalRank, rank};
 use crate::node::{GpuIndex, Node, Vendor};
-use crate::numbering::{CUDA, CUDA_ORDER, HIP, ROCR, Spare, ZE, gpus_of_rank, runtime_view};
+use crate::numbering::{CUDA, CUDA_ORDER, HIP, ROCR, SpareGpus, ZE, gpus_of_rank, runtime_view};
 use crate::sys::{Env, Files, Pid};
 
 /// A worker's place among those that its launcher started on this node.
@@ -43,7 +43,7 @@ impl GpusFromEnv {
         let mut shown = devices.clone();
         shown.sort_unstable();
         let gpus = match rank {
-            Some(Rank { rank, of }) => gpus_of_rank(&devices, rank, of, Spare::Unused),
+            Some(Rank { rank, of }) => gpus_of_rank(&devices, rank, of, SpareGpus::Unused),
             _ if shown.len() <= of_task.len() && shown != of_task => shown,
             _ => Vec::new(),
         };

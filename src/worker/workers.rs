@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::config::WatchedTask;
 use super::variables::{GpusFromEnv, Rank};
 use crate::node::GpuIndex;
-use crate::numbering::{Spare, gpus_of_rank};
+use crate::numbering::{SpareGpus, gpus_of_rank};
 
 /// One worker. Processes that agree in all of this are the same worker.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,7 +150,7 @@ fn absent_ranks(
     let mut absent = Vec::new();
     for (task, of, devices) in launches {
         for rank in 0..of {
-            let gpus = gpus_of_rank(devices, rank, of, Spare::Unused);
+            let gpus = gpus_of_rank(devices, rank, of, SpareGpus::Unused);
             let rank = Some(Rank { rank, of });
             if ranks.insert((task, rank)) {
                 absent.push(Worker { task, rank, gpus });

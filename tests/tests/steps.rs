@@ -3,8 +3,8 @@
 //! `GPU_AFFINITY_*` are the hints that srun adds.
 
 use gpu_affinity_core::node::GpuIndex;
-use gpu_affinity_core::plan::{CpuBind, Need, Role};
-use gpu_affinity_core::slurm::{Kind, Step};
+use gpu_affinity_core::plan::{CpuBind, CpuRequest, ProcessRole};
+use gpu_affinity_core::slurm::{Step, StepType};
 use gpu_affinity_core::sys::{CpuSet, Env};
 
 const BATCH: u32 = 0xffff_fffb;
@@ -19,54 +19,54 @@ struct Row {
     /// `SLURMD_TRES_BIND` in the task.
     gpu_bind: Option<&'static str>,
     /// The need, the role, the user's binding, and whether tasks must tell each other their GPUs.
-    expected: (Need, Role, CpuBind, bool),
+    expected: (CpuRequest, ProcessRole, CpuBind, bool),
 }
 
 use CpuBind::{Unbound, Unset};
-use Need::{PerGpu, PerTask, Unstated};
-use Role::{Launcher, Script};
+use CpuRequest::{PerGpu, PerTask, Unstated};
+use ProcessRole::{Launcher, Script};
 
 #[rustfmt::skip]
 const ROWS: [Row; 18] = [
     Row { command: "srun -n4 --gpus=4", release: "both", items: (0, 4, 1),
           variables: "NTASKS=4 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: None, expected: (Unstated, Role::Task, Unset, false) },
+          gpu_bind: None, expected: (Unstated, ProcessRole::Task, Unset, false) },
     Row { command: "srun -n4 -c2 --gpus-per-task=1", release: "22.05", items: (0, 4, 2),
           variables: "NTASKS=4 CPUS_PER_TASK=2 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gpu:per_task:1"), expected: (PerTask(2), Role::Task, Unset, true) },
+          gpu_bind: Some("gpu:per_task:1"), expected: (PerTask(2), ProcessRole::Task, Unset, true) },
     Row { command: "srun -n4 -c2 --gpus-per-task=1", release: "24.11", items: (0, 4, 2),
           variables: "TRES_BIND=gres/gpu:per_task:1 NTASKS=4 CPUS_PER_TASK=2 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gres/gpu:per_task:1"), expected: (PerTask(2), Role::Task, Unset, true) },
+          gpu_bind: Some("gres/gpu:per_task:1"), expected: (PerTask(2), ProcessRole::Task, Unset, true) },
     Row { command: "srun -n4 --gpus=4 --cpus-per-gpu=2 --gpu-bind=closest", release: "22.05", items: (0, 4, 1),
           variables: "GPU_AFFINITY_GPU_BIND=closest NTASKS=4 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gpu:closest"), expected: (Unstated, Role::Task, Unset, true) },
+          gpu_bind: Some("gpu:closest"), expected: (Unstated, ProcessRole::Task, Unset, true) },
     Row { command: "srun -n4 --gpus=4 --cpus-per-gpu=2 --gpu-bind=closest", release: "24.11", items: (0, 4, 2),
           variables: "CPUS_PER_GPU=2 TRES_BIND=gres/gpu:closest GPU_AFFINITY_GPU_BIND=closest NTASKS=4 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gres/gpu:closest"), expected: (PerGpu(2), Role::Task, Unset, true) },
+          gpu_bind: Some("gres/gpu:closest"), expected: (PerGpu(2), ProcessRole::Task, Unset, true) },
     Row { command: "srun -n4 --gpus=4 --hint=nomultithread", release: "both", items: (0, 4, 1),
           variables: "NTASKS=4 CPU_BIND=quiet,threads CPU_BIND_TYPE=threads JOB_NUM_NODES=1 THREADS_PER_CORE=1 GPUS_ON_NODE=4",
-          gpu_bind: None, expected: (Unstated, Role::Task, Unset, false) },
+          gpu_bind: None, expected: (Unstated, ProcessRole::Task, Unset, false) },
     Row { command: "srun -n8 --ntasks-per-gpu=2 --cpu-bind=cores", release: "22.05", items: (0, 8, 1),
           variables: "NTASKS=8 CPU_BIND=quiet,corescores CPU_BIND_TYPE=cores JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gpu:single:2"), expected: (Unstated, Role::Task, Unset, true) },
+          gpu_bind: Some("gpu:single:2"), expected: (Unstated, ProcessRole::Task, Unset, true) },
     Row { command: "srun -n8 --ntasks-per-gpu=2 --cpu-bind=cores", release: "24.11", items: (0, 8, 1),
           variables: "TRES_BIND=gres/gpu:single:2 NTASKS=8 CPU_BIND=quiet,cores CPU_BIND_TYPE=cores JOB_NUM_NODES=1 GPUS_ON_NODE=4",
-          gpu_bind: Some("gres/gpu:single:2"), expected: (Unstated, Role::Task, Unset, true) },
+          gpu_bind: Some("gres/gpu:single:2"), expected: (Unstated, ProcessRole::Task, Unset, true) },
     Row { command: "sbatch -n4 -c4 --gpus=4", release: "both", items: (BATCH, 1, 16),
           variables: "CPUS_PER_TASK=4 NTASKS=4 JOB_NUM_NODES=1 GPUS_ON_NODE=4",
           gpu_bind: None, expected: (PerTask(4), Launcher, Unset, false) },
     Row { command: "srun in it", release: "22.05", items: (0, 4, 1),
           variables: "JOB_NUM_NODES=1 GPUS_ON_NODE=4 CPUS_PER_TASK=4 NTASKS=4",
-          gpu_bind: None, expected: (PerTask(4), Role::Task, Unset, false) },
+          gpu_bind: None, expected: (PerTask(4), ProcessRole::Task, Unset, false) },
     Row { command: "srun in it", release: "24.11", items: (0, 4, 4),
           variables: "JOB_NUM_NODES=1 GPUS_ON_NODE=4 CPUS_PER_TASK=4 NTASKS=4",
-          gpu_bind: None, expected: (PerTask(4), Role::Task, Unset, false) },
+          gpu_bind: None, expected: (PerTask(4), ProcessRole::Task, Unset, false) },
     Row { command: "srun -n1 --cpu-bind=none in it", release: "22.05", items: (1, 1, 1),
           variables: "JOB_NUM_NODES=1 GPUS_ON_NODE=4 CPUS_PER_TASK=4 NTASKS=1 CPU_BIND=quiet,none CPU_BIND_TYPE=none",
-          gpu_bind: None, expected: (PerTask(4), Role::Task, Unbound, false) },
+          gpu_bind: None, expected: (PerTask(4), ProcessRole::Task, Unbound, false) },
     Row { command: "srun -n1 --cpu-bind=none in it", release: "24.11", items: (1, 1, 4),
           variables: "JOB_NUM_NODES=1 GPUS_ON_NODE=4 CPUS_PER_TASK=4 NTASKS=1 CPU_BIND=quiet,none CPU_BIND_TYPE=none",
-          gpu_bind: None, expected: (PerTask(4), Role::Task, Unbound, false) },
+          gpu_bind: None, expected: (PerTask(4), ProcessRole::Task, Unbound, false) },
     Row { command: "sbatch -c4 --gpus=1", release: "both", items: (BATCH, 1, 4),
           variables: "CPUS_PER_TASK=4 JOB_NUM_NODES=1 GPUS_ON_NODE=1",
           gpu_bind: None, expected: (PerTask(4), Script, Unset, false) },
@@ -78,10 +78,10 @@ const ROWS: [Row; 18] = [
           gpu_bind: None, expected: (PerGpu(8), Launcher, Unset, false) },
     Row { command: "srun in it", release: "22.05", items: (0, 2, 1),
           variables: "JOB_NUM_NODES=1 GPUS_ON_NODE=2 CPUS_PER_GPU=4 NTASKS=2",
-          gpu_bind: None, expected: (PerGpu(4), Role::Task, Unset, false) },
+          gpu_bind: None, expected: (PerGpu(4), ProcessRole::Task, Unset, false) },
     Row { command: "srun in it", release: "24.11", items: (0, 2, 4),
           variables: "CPUS_PER_GPU=4 JOB_NUM_NODES=1 GPUS_ON_NODE=2 NTASKS=2",
-          gpu_bind: None, expected: (PerGpu(4), Role::Task, Unset, false) },
+          gpu_bind: None, expected: (PerGpu(4), ProcessRole::Task, Unset, false) },
 ];
 
 #[test]
@@ -95,7 +95,7 @@ fn recorded_steps_give_their_need_role_and_binding() {
         let env = row.variables.split(' ').filter_map(pair).collect();
         let step = Step {
             job: 1,
-            kind: Kind::from_id(id),
+            kind: StepType::from_id(id),
             nodes: 1,
             tasks,
             cpus_per_task,

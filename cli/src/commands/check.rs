@@ -1,7 +1,9 @@
 //! `gpu-affinity check`: the prolog's verdict, with no side effects.
 
 use gpu_affinity_core::config::Site;
-use gpu_affinity_core::health::{self, Evidence, Finding, IommuMode, PeerMemory, Report, Role};
+use gpu_affinity_core::health::{
+    self, Evidence, HealthFinding, HealthReport, IommuMode, PciRole, PeerMemory,
+};
 use gpu_affinity_core::node::KernelLog;
 use gpu_affinity_core::place::report::table;
 use itertools::Itertools;
@@ -11,13 +13,13 @@ use crate::input::source::Source;
 use crate::outcome::{self, Failure};
 
 #[derive(Debug, clap::Args)]
-pub struct Check {
+pub struct CheckArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Check {
+impl CheckArgs {
     pub fn run(&self, source: &Source) -> Result<(), Failure> {
         let site = source.prolog_site()?;
         let mut evidence = evidence_in_files(source, &site)?;
@@ -43,8 +45,8 @@ pub fn evidence_in_files(source: &Source, site: &Site) -> Result<Evidence, Failu
 }
 
 /// One line, so that a fleet's answers can be told apart and gathered.
-fn as_json(report: &Report) -> String {
-    let finding = |finding: &Finding| {
+fn as_json(report: &HealthReport) -> String {
+    let finding = |finding: &HealthFinding| {
         let devices: Vec<String> = finding.devices.iter().map(ToString::to_string).collect();
         json!({
             "check": finding.check.to_string(),
@@ -59,7 +61,7 @@ fn as_json(report: &Report) -> String {
     format!("{document}\n")
 }
 
-fn as_text(evidence: &Evidence, report: &Report) -> String {
+fn as_text(evidence: &Evidence, report: &HealthReport) -> String {
     let mut rows = examined(evidence);
     rows.push(("verdict", report.verdict().into()));
     let mut text = table(
@@ -99,7 +101,7 @@ fn examined(evidence: &Evidence) -> Vec<(&'static str, String)> {
     }
     if !evidence.data_direct.is_empty() {
         let functions = evidence.data_direct.iter();
-        let count = functions.filter(|it| it.role == Role::Dma).count();
+        let count = functions.filter(|it| it.role == PciRole::Dma).count();
         rows.push(("Data Direct", format!("DMA functions: {count}")));
     }
     if evidence.platform.is_bare_x86() {

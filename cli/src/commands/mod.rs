@@ -35,7 +35,7 @@ pub enum Command {
     /// Measure each GPU's bandwidth from each NUMA node or to its peers, or test our assumptions
     Bench(bench::Args),
     /// Give the prolog's verdict on the IOMMU, without draining or logging
-    Check(check::Check),
+    Check(check::CheckArgs),
     /// Save the files that the other commands read, without host names or serial numbers
     Capture(capture::Args),
     /// Print a cloud's NCCL topology file as TOML overrides

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use gpu_affinity_core::config::{Mode, NicSettings, Settings};
 use gpu_affinity_core::network::{Network, UcxSetup};
 use gpu_affinity_core::node::{Driver, Node};
-use gpu_affinity_core::place::{Placed, PlacementContext, place};
+use gpu_affinity_core::place::{PlacementContext, PlannedStep, place};
 use gpu_affinity_core::plan::{Locality, Pool, Request, Task};
 use gpu_affinity_core::sys::{Directory, Files};
 use gpu_affinity_testkit::{Cpus, Device, Kind, Machine, intel, machines, slingshot};
@@ -105,7 +105,7 @@ fn assert_truthful(machine: &Machine, node: &Node, fault: &str) -> usize {
             },
             ucx: &UcxSetup::default,
         };
-        let Ok(Placed { plan, .. }) = place(context, request.clone()) else {
+        let Ok(PlannedStep { plan, .. }) = place(context, request.clone()) else {
             assert!(
                 mode == Mode::Strict && node.gpus.iter().any(|gpu| gpu.pci.numa.is_empty()),
                 "{fault}"

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_affinity_core::config::{Job, Site};
-use gpu_affinity_core::place::report::Usage;
+use gpu_affinity_core::place::report::StepRun;
 use gpu_affinity_core::slurm::Step;
 use gpu_affinity_core::sys::{child, host};
 use slurm_spank::SpankHandle;
@@ -17,13 +17,13 @@ const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 const NO_ELEMENT: u32 = 0xffff_fffe;
 
 /// After the last task has ended. Only then does Slurm show root the count of restarts.
-pub fn usage(launch: &Launch, spank: &SpankHandle) -> Usage {
+pub fn usage(launch: &Launch, spank: &SpankHandle) -> StepRun {
     let number = |name| spank.getenv_lossy(name).ok()??.parse().ok();
     let array = spank
         .job_array_id()
         .ok()
         .zip(spank.job_array_task_id().ok());
-    Usage {
+    StepRun {
         elapsed: launch.started.elapsed(),
         array: array.filter(|&(_, element)| element != NO_ELEMENT),
         restarts: number("SLURM_RESTART_COUNT").unwrap_or(0),

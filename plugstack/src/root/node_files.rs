@@ -2,7 +2,7 @@
 //! may have moved slurmstepd into a jail that has neither the TOML, the watcher nor the log.
 
 use gpu_affinity_core::config::{ConfigError, Site, Tables};
-use gpu_affinity_core::slurm::{GPU_VARIABLES, Kind, grants_gpus, has_unlisted_gpus};
+use gpu_affinity_core::slurm::{GPU_VARIABLES, StepType, grants_gpus, has_unlisted_gpus};
 use gpu_affinity_core::sys::Env;
 use slurm_spank::SpankHandle;
 
@@ -23,7 +23,7 @@ impl NodeFiles {
         let variable = |name: &str| Some((name.into(), spank.getenv_lossy(name).ok()??));
         let env: Env = GPU_VARIABLES.into_iter().filter_map(variable).collect();
         let arguments = slurm::arguments(spank).ok().filter(|it| !it.disable)?;
-        let is_extern = Kind::from_id(spank.job_stepid().ok()?) == Kind::Extern;
+        let is_extern = StepType::from_id(spank.job_stepid().ok()?) == StepType::Extern;
         if is_extern || !(grants_gpus(&env) || has_unlisted_gpus()) {
             return None;
         }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use gpu_affinity_core::config::{Arguments, Mode, Settings, Site, Spec};
 use gpu_affinity_core::place::record;
-use gpu_affinity_core::slurm::{JOB_SPEC, Kind, STEP_SPEC, finding, srun};
+use gpu_affinity_core::slurm::{JOB_SPEC, STEP_SPEC, StepType, finding, srun};
 use gpu_affinity_core::sys::{Changes, env, limits};
 use slurm_spank::SpankHandle;
 
@@ -17,10 +17,10 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
     let mut step = slurm::step(spank)
         .inspect_err(|error| slurm::log_error(&error.to_string()))
         .ok()?;
-    if step.kind == Kind::Extern {
+    if step.kind == StepType::Extern {
         return None;
     }
-    let lock = matches!(step.kind, Kind::Srun(_)).then(|| cores::JobLock::announce(&step));
+    let lock = matches!(step.kind, StepType::Srun(_)).then(|| cores::JobLock::announce(&step));
     let mut warnings = Vec::new();
     let arguments = slurm::arguments(spank).unwrap_or_else(|error| {
         warnings.push(format!("disabled by a bad {error}"));
@@ -116,7 +116,7 @@ impl Launch {
         arguments: &Arguments,
     ) -> Result<(), LaunchError> {
         // The step's own copy of the variables keeps srun's hints, which are for this step alone.
-        let outer_jobs = (self.step.kind == Kind::Batch).then_some(finding::JOB_BINDS);
+        let outer_jobs = (self.step.kind == StepType::Batch).then_some(finding::JOB_BINDS);
         let ours = srun::HINTS.into_iter().chain([STEP_SPEC]).chain(outer_jobs);
         let present = ours.filter(|name| spank.getenv_os(name).is_ok_and(|it| it.is_some()));
         slurm::change_env(spank, &env::unset(present))?;

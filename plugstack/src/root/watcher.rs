@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use gpu_affinity_core::place::report::{Ending, TALLY_BYTES, WatcherProcess, WatcherState};
+use gpu_affinity_core::place::report::{StepEnd, TALLY_BYTES, WatcherProcess, WatcherState};
 use gpu_affinity_core::slurm::cgroup::StepCgroup;
 use gpu_affinity_core::sys::host;
 use gpu_affinity_core::sys::{Directory, Pid, process};
@@ -42,7 +42,7 @@ pub fn end(launch: &Launch, spank: &SpankHandle) {
     let found = Some(end_watcher(cgroup.as_deref(), &launch.watcher.path, file));
     let mut bytes = [0; TALLY_BYTES];
     let _ = file.read_at(&mut bytes, 0);
-    let ending = Ending::judge(&bytes, found, host::monotonic_time());
+    let ending = StepEnd::judge(&bytes, found, host::monotonic_time());
     let was_refused = spank
         .task_exit_status()
         .is_ok_and(|status| status == REFUSED << 8);

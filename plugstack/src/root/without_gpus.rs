@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::config::Mode;
 use gpu_affinity_core::slurm::cgroup::node_cpus;
-use gpu_affinity_core::slurm::{JOB_SPEC, Kind};
+use gpu_affinity_core::slurm::{JOB_SPEC, StepType};
 use slurm_spank::SpankHandle;
 
 use crate::launch::{Launch, LaunchAction};
@@ -37,7 +37,7 @@ impl Launch {
         };
         let env = &self.step.env;
         let was_meant = match self.step.kind {
-            Kind::Srun(_) => slurm::option(spank, env).as_ref() != env.get(JOB_SPEC),
+            StepType::Srun(_) => slurm::option(spank, env).as_ref() != env.get(JOB_SPEC),
             _ => !env.contains_key("SLURM_JOB_GPUS"),
         };
         if was_meant && spank.job_nodeid().is_ok_and(|id| id == 0) {

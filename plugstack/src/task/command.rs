@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use gpu_affinity_core::config::{Mode, Settings};
-use gpu_affinity_core::script::{self, Command, Finding};
-use gpu_affinity_core::slurm::{Kind, finding};
+use gpu_affinity_core::script::{self, Command, CommandSigns};
+use gpu_affinity_core::slurm::{StepType, finding};
 use gpu_affinity_core::sys::{Changes, Env};
 
 use super::Task;
@@ -13,9 +13,9 @@ use crate::slurm;
 impl Task<'_> {
     /// srun's finding. A batch script has no srun, so its task searches it. So does the first task
     /// of a step without GPUs, in the rare case that it has had to move aside.
-    pub(super) fn finding(&self, env: &Env) -> Finding {
+    pub(super) fn finding(&self, env: &Env) -> CommandSigns {
         let step = &self.launch.step;
-        let sruns_suffices = step.kind != Kind::Batch && step.has_gpus();
+        let sruns_suffices = step.kind != StepType::Batch && step.has_gpus();
         if sruns_suffices || self.launch.settings.mode == Mode::Off {
             return self.launch.finding.clone();
         }
@@ -32,10 +32,10 @@ impl Task<'_> {
     }
 
     /// For a batch script that binds itself: the variable that tells its steps so.
-    pub(super) fn mark_for_steps(&self, found: &Finding) -> Changes {
+    pub(super) fn mark_for_steps(&self, found: &CommandSigns) -> Changes {
         // A step may be under `auto` whatever the job's mode is.
         let binds =
-            self.launch.step.kind == Kind::Batch && found.binds_itself(&Settings::default());
+            self.launch.step.kind == StepType::Batch && found.binds_itself(&Settings::default());
         Changes::from_iter(binds.then(|| (finding::JOB_BINDS.into(), Some("yes".into()))))
     }
 

@@ -18,7 +18,7 @@ use gpu_affinity_core::slurm::StepCpus;
 use slurm_spank::SpankHandle;
 
 use crate::launch::{Launch, LaunchAction};
-use crate::page::Chore;
+use crate::page::OncePerNode;
 use crate::{guarded, page, slurm};
 
 /// Slurm releases the tasks together, so only one that has died takes this long.
@@ -91,7 +91,7 @@ impl Task<'_> {
             let search = || UcxSetup::read(&env);
             let found = self
                 .page
-                .once(Chore::FindUcx, self.rank, EXCHANGE_WAIT, search);
+                .once(OncePerNode::FindUcx, self.rank, EXCHANGE_WAIT, search);
             found.unwrap_or_default()
         };
         let context = PlacementContext {

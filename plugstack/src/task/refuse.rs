@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use gpu_affinity_core::place::report::StepResult;
-use gpu_affinity_core::slurm::{Kind, run};
+use gpu_affinity_core::slurm::{StepType, run};
 use gpu_affinity_core::sys::calls::exit_now;
 
 use super::Task;
 use crate::launch::REFUSED;
-use crate::page::Chore;
+use crate::page::OncePerNode;
 use crate::slurm;
 
 const SCANCEL_WAIT: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ impl Task<'_> {
         self.log(StepResult::Error, None, Some(reason));
         let warn = || self.warn(&format!("not placed: {why}"));
         self.page
-            .once(Chore::Explain, self.rank, Duration::ZERO, warn);
+            .once(OncePerNode::Explain, self.rank, Duration::ZERO, warn);
     }
 
     /// Ends the task itself, because under `optional` Slurm would ignore an error and run it. Any
@@ -36,23 +36,27 @@ impl Task<'_> {
         is_alone: bool,
     ) -> ! {
         let (step, patience) = (&self.launch.step, SCANCEL_WAIT + Duration::from_secs(1));
-        self.page.once(Chore::Explain, self.rank, patience, || {
-            self.log(result, None, Some(reason));
-            self.print_stderr(message);
-            slurm::log(message);
-        });
+        self.page
+            .once(OncePerNode::Explain, self.rank, patience, || {
+                self.log(result, None, Some(reason));
+                self.print_stderr(message);
+                slurm::log(message);
+            });
         let has_others = step.nodes > 1 || step.env.contains_key("SLURM_HET_SIZE");
-        if let Kind::Srun(id) = step.kind
+        if let StepType::Srun(id) = step.kind
             && (has_others || (is_alone && step.tasks > 1))
         {
             let name = format!("{}.{id}", step.job);
-            self.page.once(Chore::Cancel, self.rank, patience, || {
-                if let Err(why) = run(&self.launch.site.slurm, "scancel", &[&name], SCANCEL_WAIT) {
-                    self.print_stderr(&format!(
-                        "the step's other tasks may still run; scancel {name}: {why}"
-                    ));
-                }
-            });
+            self.page
+                .once(OncePerNode::Cancel, self.rank, patience, || {
+                    if let Err(why) =
+                        run(&self.launch.site.slurm, "scancel", &[&name], SCANCEL_WAIT)
+                    {
+                        self.print_stderr(&format!(
+                            "the step's other tasks may still run; scancel {name}: {why}"
+                        ));
+                    }
+                });
         }
         exit_now(REFUSED)
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use gpu_affinity_core::place::Outcome;
+use gpu_affinity_core::place::TaskActions;
 use gpu_affinity_core::place::report::{StepLog, StepResult};
 use gpu_affinity_core::sys::host;
 
 use super::Task;
-use crate::page::Chore;
+use crate::page::OncePerNode;
 use crate::slurm;
 
 impl Task<'_> {
@@ -37,7 +37,7 @@ impl Task<'_> {
     pub(super) fn log(
         &self,
         result: StepResult,
-        outcome: Option<&Outcome>,
+        outcome: Option<&TaskActions>,
         reason: Option<&'static str>,
     ) {
         let line = StepLog {
@@ -52,7 +52,8 @@ impl Task<'_> {
             host: &host::name(),
         };
         let write = || slurm::log_step(&line.to_string());
-        self.page.once(Chore::Log, self.rank, Duration::ZERO, write);
+        self.page
+            .once(OncePerNode::Log, self.rank, Duration::ZERO, write);
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<String> {

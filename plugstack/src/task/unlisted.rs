@@ -5,7 +5,7 @@ use gpu_affinity_core::node::Node;
 use gpu_affinity_core::numbering::{self, Masks, VisibleGpus};
 use gpu_affinity_core::place::UnlistedStep;
 use gpu_affinity_core::place::report::StepResult;
-use gpu_affinity_core::slurm::Kind;
+use gpu_affinity_core::slurm::StepType;
 
 use super::{Task, watcher};
 use crate::slurm;
@@ -16,7 +16,7 @@ impl Task<'_> {
     /// Changes neither the task's CPUs nor its variables.
     pub(super) fn watch(&self, node: &Node) {
         let (launch, settings) = (self.launch, &self.launch.settings);
-        if settings.mode == Mode::Strict && matches!(launch.step.kind, Kind::Srun(_)) {
+        if settings.mode == Mode::Strict && matches!(launch.step.kind, StepType::Srun(_)) {
             let message = format!("strict placement is impossible: {WHY}");
             self.refuse(&message, (StepResult::Refused, "unknown"), false);
         }

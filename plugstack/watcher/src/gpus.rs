@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpu_affinity_core::node::{GpuIndex, Usage};
+use gpu_affinity_core::node::{GpuIndex, GpuUsage};
 use gpu_affinity_core::sys::{Process, process};
 use gpu_affinity_core::worker::driver::{self, OpenDevices};
 
@@ -105,7 +105,7 @@ impl GpuHold {
 
     /// Takes what NVML says of the process. Each question takes the driver's locks, so there is no
     /// further one once two answers have named the same GPUs.
-    pub fn take_answer(&mut self, usage: &[Usage], expected: Expected, now: Duration) {
+    pub fn take_answer(&mut self, usage: &[GpuUsage], expected: Expected, now: Duration) {
         let Some(mut questions) = self.questions.take() else {
             return;
         };
@@ -118,7 +118,7 @@ impl GpuHold {
     }
 
     /// Gives the GPUs that a driver's account shows to be in use. If it shows none, the earlier ones stay.
-    fn believe(&mut self, usage: &[Usage], expected: Expected) -> Vec<GpuIndex> {
+    fn believe(&mut self, usage: &[GpuUsage], expected: Expected) -> Vec<GpuIndex> {
         let used = driver::really_used(usage, expected.first, expected.gpus);
         if !used.is_empty() {
             self.by_driver = used.clone();
@@ -160,7 +160,7 @@ mod tests {
         let mut asked = 0;
         for now in (0..24 * 3600 * 4).map(|quarters| Duration::from_millis(250) * quarters) {
             if hold.has_question(now) {
-                let usage = listed_on(asked).map(|gpu| Usage {
+                let usage = listed_on(asked).map(|gpu| GpuUsage {
                     gpu: GpuIndex(gpu),
                     bytes: Some(9 << 30),
                 });

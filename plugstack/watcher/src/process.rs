@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpu_affinity_core::node::{GpuIndex, Usage};
+use gpu_affinity_core::node::{GpuIndex, GpuUsage};
 use gpu_affinity_core::script::{OPENMP_VARIABLES, openmp_binds};
 use gpu_affinity_core::sys::calls::cpu_time_of;
 use gpu_affinity_core::sys::{CpuSet, Files, Pid, Process, bind, process};
@@ -222,7 +222,7 @@ impl WatchedProcess {
     }
 
     /// Takes what NVML says that it holds.
-    pub fn take_answer(&mut self, config: &WatcherConfig, usage: &[Usage], now: Duration) {
+    pub fn take_answer(&mut self, config: &WatcherConfig, usage: &[GpuUsage], now: Duration) {
         let expected = self.variables.expected(&config.tasks[self.task]);
         self.gpus.take_answer(usage, expected, now);
     }

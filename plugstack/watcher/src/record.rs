@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpu_affinity_core::node::GpuIndex;
 use gpu_affinity_core::place::forecast::{self, Prospect};
 use gpu_affinity_core::place::report::{
-    FarProcess, MaskSource, Rivals, Sighting, Stage, StepAccounts, StepView,
+    FarProcess, MaskSource, Rivals, Stage, StepAccounts, StepView, WorkerSample,
 };
 use gpu_affinity_core::sys::{CpuSet, host};
 use gpu_affinity_core::worker::config::WatcherConfig;
@@ -20,7 +20,7 @@ use crate::step::StepProcesses;
 /// Root takes a watcher for stuck if it has not written for several times as long.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-pub struct Record<'a> {
+pub struct Recorder<'a> {
     config: &'a WatcherConfig,
     accounts: StepAccounts,
     /// Under `report`: the GPUs that each task's workers held, and the mask that `auto` would then give it.
@@ -29,7 +29,7 @@ pub struct Record<'a> {
     due: Duration,
 }
 
-impl<'a> Record<'a> {
+impl<'a> Recorder<'a> {
     pub fn new(config: &'a WatcherConfig) -> Self {
         Self {
             config,
@@ -49,9 +49,9 @@ impl<'a> Record<'a> {
             let Some(main) = holder.threads.first() else {
                 continue;
             };
-            let mut seen = Sighting {
+            let mut seen = WorkerSample {
                 ran: RanLocal::of(&holder.threads, near),
-                ..Sighting::default()
+                ..WorkerSample::default()
             };
             let (mut obstacle, runs_near) = (
                 steering.obstacle(holder, look, now),

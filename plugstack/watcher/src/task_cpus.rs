@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpu_affinity_core::place::own_cpus::{self, TaskState};
 use gpu_affinity_core::sys::CpuSet;
 use gpu_affinity_core::worker::config::WatcherConfig;
-use gpu_affinity_core::worker::lift::{Demand, LiftReason, Share, lifts_rank};
+use gpu_affinity_core::worker::lift::{CpuDemand, LiftReason, Share, lifts_rank};
 
 use crate::masks::{Change, Replacement};
 use crate::process::WatchedProcess;
@@ -74,7 +74,7 @@ fn reason_to_lift(
         return Some(LiftReason::Far);
     }
     let loads = look.loads.as_ref()?;
-    let demand = Demand {
+    let demand = CpuDemand {
         cpus: loads.of_task[rank].demand(),
         since: now - loads.elapsed,
     };

@@ -56,7 +56,7 @@ impl DefaultMasks {
 
 /// What came of one look at a process's threads.
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct ThreadMoves {
     /// How many were moved.
     pub moved: usize,
     /// Whether the main thread was.
@@ -85,8 +85,8 @@ impl Target {
         files: &dyn Files,
         pid: Pid,
         default_masks: &mut DefaultMasks,
-    ) -> Outcome {
-        let mut outcome = Outcome::default();
+    ) -> ThreadMoves {
+        let mut outcome = ThreadMoves::default();
         let earlier = std::mem::take(&mut self.moves);
         for thread in process::threads(files, pid) {
             let mut moves = earlier.get(&thread).copied().unwrap_or(0);

@@ -13,7 +13,7 @@ use crate::drivers::Nvidia;
 use crate::masks::MaskKeeper;
 use crate::pace::{self, Budget, cpu_time};
 use crate::pages::PageMigrator;
-use crate::record::Record;
+use crate::record::Recorder;
 use crate::sampler::{Look, Sampler};
 use crate::steering::Steering;
 use crate::step::StepProcesses;
@@ -91,7 +91,7 @@ struct Watch<'a> {
     steering: Steering,
     masks: MaskKeeper<'a>,
     pages: PageMigrator<'a>,
-    record: Record<'a>,
+    record: Recorder<'a>,
     log: VerboseLog<'a>,
 }
 
@@ -112,7 +112,7 @@ impl<'a> Watch<'a> {
             steering: Steering::default(),
             masks: MaskKeeper::new(context),
             pages: PageMigrator::new(config),
-            record: Record::new(config),
+            record: Recorder::new(config),
             log: VerboseLog::new(config),
         }
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_core::node::Acs;
 use gpu_affinity_core::sys::Files;
 use gpu_affinity_testkit::CpuVendor::{Amd, Arm};
@@ -80,7 +80,7 @@ fn only_the_ports_between_peers_count() {
         .collect();
     expected.sort();
     assert_eq!(
-        devices(&Tree::of(&machine).finding(Check::AcsRedirect)),
+        devices(&Tree::of(&machine).finding(HealthCheck::AcsRedirect)),
         expected
     );
 }
@@ -109,7 +109,10 @@ fn short_config_space_is_unknown_and_not_clean() {
         let whole = fs::read(tree.path(PORT_CONFIG)).unwrap();
         let tree = tree.with(PORT_CONFIG, &whole[..length]);
         assert_eq!(tree.summary(), "note acs-unknown", "{length} bytes");
-        assert_eq!(devices(&tree.finding(Check::AcsUnknown)), ["0000:02:00.0"]);
+        assert_eq!(
+            devices(&tree.finding(HealthCheck::AcsUnknown)),
+            ["0000:02:00.0"]
+        );
     }
 }
 
@@ -172,7 +175,7 @@ fn pciutils_agrees_on_the_register_and_takes_the_remedy() {
         "ACSCtl:\tSrcValid+ TransBlk- ReqRedir+ CmpltRedir+ UpstreamFwd+ EgressCtrl-",
     );
     assert_eq!(Acs::parse(&space), Acs::Control(ENABLED));
-    let remedy = tree.finding(Check::AcsRedirect).remedy;
+    let remedy = tree.finding(HealthCheck::AcsRedirect).remedy;
     let dry = "setpci() { command setpci -A dump -O dump.name=dump -D -v \"$@\"; }";
     let done = shell(&format!("{dry}\n{}", remedy.lines().last().unwrap()));
     assert_has(&done, "@f2a 001d->(0000:002c)->0011");
@@ -180,7 +183,7 @@ fn pciutils_agrees_on_the_register_and_takes_the_remedy() {
 
 #[test]
 fn the_redirect_is_to_stay_while_the_iommu_translates() {
-    let remedy = |machine| Tree::of(&machine).finding(Check::AcsRedirect).remedy;
+    let remedy = |machine| Tree::of(&machine).finding(HealthCheck::AcsRedirect).remedy;
     assert!(remedy(switched_pair(ENABLED).iommu("DMA")).starts_with("First stop the IOMMU"));
     assert!(remedy(switched_pair(ENABLED)).starts_with("Turn ACS off"));
 }

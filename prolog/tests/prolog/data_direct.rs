@@ -4,7 +4,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_testkit::{CpuVendor, Cpus, Kind, Machine, Role, Slot};
 use gpu_affinity_testkit::{infiniband, nvidia, other, switch};
 
@@ -96,7 +96,7 @@ fn a_tuned_node_passes() {
 fn a_stock_node_is_told_each_port_and_the_kernel_argument() {
     let tree = in_separate_groups(&machine(None, &[]));
     assert_eq!(tree.summary(), "warn data-direct");
-    let finding = tree.finding(Check::DataDirect);
+    let finding = tree.finding(HealthCheck::DataDirect);
     assert_eq!(
         devices(&finding),
         [ROOT_PORT, ABOVE_DMA, ABOVE_GPU, DMA, GPU]
@@ -130,7 +130,7 @@ fn the_right_bits_do_not_make_up_for_separate_groups_or_none() {
     let mut without_iommu = machine(None, &TUNED);
     (without_iommu.devices.iter_mut()).for_each(|device| device.iommu = None);
     for machine in [machine(None, &TUNED), without_iommu] {
-        let finding = in_separate_groups(&machine).finding(Check::DataDirect);
+        let finding = in_separate_groups(&machine).finding(HealthCheck::DataDirect);
         assert_eq!(devices(&finding), [DMA, GPU]);
     }
 }
@@ -147,7 +147,7 @@ fn an_unknown_shape_is_named_and_is_advised_no_bits() {
         ),
         (unpaired, "matches no adapter's"),
     ] {
-        let finding = tree.finding(Check::DataDirect);
+        let finding = tree.finding(HealthCheck::DataDirect);
         assert_has(&finding.message, why);
         assert!(!finding.remedy.contains("config_acs"), "{}", finding.remedy);
     }

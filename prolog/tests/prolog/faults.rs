@@ -1,7 +1,7 @@
 //! IOMMU faults in the kernel log. The messages follow the format strings in the kernel's
 //! drivers/iommu/amd/iommu.c and drivers/iommu/intel/dmar.c.
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_core::sys::Files;
 use gpu_affinity_testkit::CpuVendor::{Amd, Intel};
 use gpu_affinity_testkit::{Cpus, Machine, bmc, nvidia};
@@ -35,7 +35,7 @@ fn every_form_of_fault_names_its_gpu() {
     for form in FORMS.into_iter().chain([linux_5_14]) {
         let tree = logged(&record(form, "0000:02:00.0").repeat(3));
         assert_eq!(tree.summary(), "warn iommu-faults", "{form}");
-        let finding = tree.finding(Check::IommuFaults);
+        let finding = tree.finding(HealthCheck::IommuFaults);
         assert_eq!(devices(&finding), ["0000:02:00.0"]);
         assert_has(&finding.message, "0000:02:00.0 (3)");
     }

@@ -1,6 +1,6 @@
 //! GPUDirect RDMA readiness, which is only ever a note.
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_testkit::CpuVendor::Amd;
 use gpu_affinity_testkit::{efa, infiniband, nvidia};
 
@@ -32,7 +32,7 @@ fn without_peermem_the_note_says_whether_dma_buf_can_serve() {
             )
             .with("proc/sys/kernel/osrelease", release);
         assert_eq!(tree.report("").verdict(), "pass");
-        assert_has(&tree.finding(Check::GpudirectRdma).message, expected);
+        assert_has(&tree.finding(HealthCheck::GpudirectRdma).message, expected);
     }
 }
 
@@ -50,7 +50,7 @@ fn a_translated_nic_beside_pass_through_gpus_is_noted() {
     let tree = Tree::of(&machine);
     assert_eq!(tree.summary(), "note gpudirect-rdma");
     assert_eq!(
-        devices(&tree.finding(Check::GpudirectRdma)),
+        devices(&tree.finding(HealthCheck::GpudirectRdma)),
         ["0000:02:00.0"]
     );
 }

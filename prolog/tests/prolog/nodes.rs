@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_core::config::Site;
-use gpu_affinity_core::health::{self, Finding, Report, Rules};
+use gpu_affinity_core::health::{self, HealthFinding, HealthReport, Rules};
 use gpu_affinity_core::node::Reader;
 use gpu_affinity_testkit::{CpuVendor, Cpus, Machine, Slot, nvidia};
 use tempfile::TempDir;
@@ -52,7 +52,7 @@ impl Tree {
         Reader::new(self.path(""))
     }
 
-    pub fn report(&self, toml: &str) -> Report {
+    pub fn report(&self, toml: &str) -> HealthReport {
         let site = Site::parse(toml).unwrap();
         let evidence = health::gather(&self.host(), &site, Rules::CURRENT).unwrap();
         health::judge(&evidence, &site.prolog)
@@ -63,14 +63,14 @@ impl Tree {
         summary(&self.report(""))
     }
 
-    pub fn finding(&self, check: Check) -> Finding {
+    pub fn finding(&self, check: HealthCheck) -> HealthFinding {
         let mut findings = self.report("").findings.into_iter();
         findings.find(|it| it.check == check).expect("the finding")
     }
 }
 
-pub fn summary(report: &Report) -> String {
-    let line = |it: &Finding| format!("{} {}", it.level, it.check);
+pub fn summary(report: &HealthReport) -> String {
+    let line = |it: &HealthFinding| format!("{} {}", it.level, it.check);
     report
         .findings
         .iter()
@@ -79,7 +79,7 @@ pub fn summary(report: &Report) -> String {
         .join(", ")
 }
 
-pub fn devices(finding: &Finding) -> Vec<String> {
+pub fn devices(finding: &HealthFinding) -> Vec<String> {
     finding.devices.iter().map(ToString::to_string).collect()
 }
 

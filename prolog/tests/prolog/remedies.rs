@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_testkit::CpuVendor::{self, Amd, Intel};
 
 use crate::nodes::{Tree, assert_has, pair};
@@ -24,7 +24,7 @@ fn node(vendor: CpuVendor, id: &str) -> Tree {
 
 /// Whether the command succeeded, and its last line of output.
 fn paste(tree: &Tree) -> (bool, String) {
-    let remedy = tree.finding(Check::IommuPeers).remedy;
+    let remedy = tree.finding(HealthCheck::IommuPeers).remedy;
     let commands: Vec<&str> = remedy.lines().filter(|it| it.starts_with("    ")).collect();
     assert_eq!(commands.len(), 1, "{remedy}");
     let script = TOOLS.to_owned() + &commands[0].replace(" /etc/", " etc/");
@@ -91,7 +91,7 @@ fn rhel_adds_the_arguments_to_every_kernel() {
 
 #[test]
 fn an_unknown_distribution_gets_all_three_and_no_made_up_option() {
-    let remedy = node(Amd, "arch").finding(Check::IommuPeers).remedy;
+    let remedy = node(Amd, "arch").finding(HealthCheck::IommuPeers).remedy;
     for part in [
         "update-grub",
         "grubby",

@@ -1,6 +1,6 @@
 //! Narrow PCIe links, ports that are down and NUMA balancing, none of which drains a node.
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_testkit::CpuVendor::{Amd, Arm};
 use gpu_affinity_testkit::{Kind, Machine, Slot, amd, infiniband, nvidia, switch};
 
@@ -42,7 +42,7 @@ fn a_narrow_link_anywhere_above_a_gpu_or_a_rail_is_a_warning() {
     ] {
         let tree = narrowed(&with_a_switch(), function, "8", "");
         assert_eq!(tree.summary(), "warn pcie-width");
-        let finding = tree.finding(Check::PcieWidth);
+        let finding = tree.finding(HealthCheck::PcieWidth);
         assert_eq!(devices(&finding), beneath);
         assert_has(&finding.message, "x8 of x16 between");
     }
@@ -88,7 +88,7 @@ fn a_gpu_whose_own_port_is_down_is_a_warning_unless_the_site_denies_that_port() 
     };
     let down = with(vec![infiniband("mlx5_1").down()]);
     assert_eq!(down.summary(), "warn nic-down");
-    let finding = down.finding(Check::NicDown);
+    let finding = down.finding(HealthCheck::NicDown);
     assert_eq!(devices(&finding), ["0000:07:00.0", "0000:08:00.0"]);
     assert_has(&finding.message, "port of 0000:07:00.0 is down: mlx5_1:1.");
     assert_eq!(summary(&down.report("nic.deny = ['mlx5_1']")), "");

@@ -1,7 +1,7 @@
 //! Each row of the decision table in docs/prolog.md, and the nodes that fool a search of the
 //! kernel command line.
 
-use gpu_affinity_core::config::Check;
+use gpu_affinity_core::config::HealthCheck;
 use gpu_affinity_testkit::CpuVendor::{Amd, Arm, Intel, Power};
 use gpu_affinity_testkit::{
     Kind, Machine, Slot, amd, bmc, functions, infiniband, intel, machines, nvidia, nvswitch,
@@ -28,7 +28,7 @@ fn translated_pcie_peers_are_refused_on_either_cpu() {
     for (vendor, group) in [(Amd, "DMA"), (Amd, "DMA-FQ"), (Intel, "DMA-FQ")] {
         let tree = Tree::of(&pair(vendor, group));
         assert_eq!(tree.summary(), "refuse iommu-peers");
-        let finding = tree.finding(Check::IommuPeers);
+        let finding = tree.finding(HealthCheck::IommuPeers);
         assert_eq!(devices(&finding), ["0000:01:00.0", "0000:02:00.0"]);
         assert_has(&finding.message, &format!("type is {group})"));
     }
@@ -43,7 +43,7 @@ fn translated_pcie_peers_are_refused_on_either_cpu() {
 fn one_translated_gpu_among_pass_through_peers_is_enough() {
     let mut machine = pair(Amd, "identity");
     machine.gpus_mut()[1].iommu = Some("DMA".into());
-    let finding = Tree::of(&machine).finding(Check::IommuPeers);
+    let finding = Tree::of(&machine).finding(HealthCheck::IommuPeers);
     assert_has(&finding.message, "DMA for 0000:02:00.0 (");
 }
 
@@ -131,7 +131,7 @@ fn any_gpu_in_a_hive_is_an_instinct_and_is_told_amds_advice() {
         assert_eq!(judged(hive(Amd)), "refuse iommu-amd-host");
         let on_intel = Tree::of(&hive(Intel));
         assert_eq!(on_intel.summary(), "warn iommu-nic");
-        let message = on_intel.finding(Check::IommuNic).message;
+        let message = on_intel.finding(HealthCheck::IommuNic).message;
         assert_has(
             &message,
             "AMD advises pass-through for Instinct GPUs on any CPU",
@@ -155,7 +155,7 @@ fn joined_gpus_are_refused_only_on_an_amd_cpu() {
 #[test]
 fn two_hives_leave_pairs_on_pcie() {
     let gpus = [0, 1, 2, 3].map(|n| amd_gpu(n, 90008, 1 + u64::from(n / 2), 1));
-    let finding = Tree::of(&server(Intel, gpus).iommu("DMA")).finding(Check::IommuPeers);
+    let finding = Tree::of(&server(Intel, gpus).iommu("DMA")).finding(HealthCheck::IommuPeers);
     assert_has(
         &finding.message,
         "4 of 6, such as 0000:01:00.0 and 0000:03:00.0",
@@ -179,7 +179,7 @@ fn evidence_that_cannot_be_had_warns_and_never_refuses() {
     let old_kernel = (Tree::of(&pair(Amd, "identity")))
         .without("sys/bus/pci/devices/0000:02:00.0/iommu_group/type");
     assert_eq!(
-        devices(&old_kernel.finding(Check::IommuUnknown)),
+        devices(&old_kernel.finding(HealthCheck::IommuUnknown)),
         ["0000:02:00.0"]
     );
     let maybe_a_guest = Tree::of(&pair(Amd, "DMA")).without("proc/cpuinfo");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Advice, StepView, Tally};
+use super::{Advice, StepView, WorkerCounts};
 use crate::sys::{Pid, limits};
 use crate::worker::driving::RanLocal;
 use crate::worker::load::Load;
@@ -39,7 +39,7 @@ struct Forecast {
 
 /// What one look shows of one worker.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sighting {
+pub struct WorkerSample {
     /// Where it ran.
     pub ran: RanLocal,
     /// Why it was far, if it was.
@@ -110,7 +110,7 @@ pub struct StepAccounts {
 
 impl StepAccounts {
     /// Books one look at a worker.
-    pub fn add_look(&mut self, id: ProcessId, seen: Sighting, elapsed: Duration) {
+    pub fn add_look(&mut self, id: ProcessId, seen: WorkerSample, elapsed: Duration) {
         let is_full = self.running.len() + usize::from(self.ended.workers) >= limits::TASKS;
         if is_full && !self.running.contains_key(&id) {
             return;
@@ -159,7 +159,7 @@ impl StepAccounts {
     }
 
     /// The numbers so far. `now` is the monotonic clock.
-    pub fn tally(&self, step: &StepView, now: Duration, is_final: bool) -> Tally {
+    pub fn tally(&self, step: &StepView, now: Duration, is_final: bool) -> WorkerCounts {
         let mut totals = self.ended.clone();
         self.running
             .values()
@@ -167,7 +167,7 @@ impl StepAccounts {
         let demands = self.tasks.values().map(|work| work.average().demand());
         let percent = |load: Load| (100.0 * load.wait_share()).round() as u8;
         let wanted = demands.fold(1.0, f64::max).round().min(limits::CPUS.into()) as u16;
-        Tally {
+        WorkerCounts {
             workers: totals.workers,
             local: totals.local,
             moved: totals.moved,
@@ -189,7 +189,7 @@ mod tests {
     use crate::worker::policy::Policy;
 
     /// The workers of one task run in these groups, one group after another. Each wants three CPUs.
-    fn tally(groups: &[&[Pid]]) -> Tally {
+    fn tally(groups: &[&[Pid]]) -> WorkerCounts {
         let (mut accounts, second) = (StepAccounts::default(), Duration::from_secs(1));
         let load = Load {
             running: 1.0,
@@ -198,7 +198,7 @@ mod tests {
         for group in groups {
             accounts.close_ended(|(pid, _)| group.contains(&pid));
             for &pid in *group {
-                accounts.add_look((pid, 0), Sighting::default(), second);
+                accounts.add_look((pid, 0), WorkerSample::default(), second);
             }
             let loads = Vec::from_iter(group.iter().map(|&pid| ((pid, 0), 0, load)));
             accounts.add_loads(&loads, second);

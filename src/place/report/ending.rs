@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::log::{field, owner_fields, step_fields};
-use super::{Advice, ShortRemedy, Usage};
+use super::{Advice, ShortRemedy, StepRun};
 use crate::config::Mode;
 use crate::slurm::Step;
 use crate::sys::{counted, limits};
 
-/// The size of the file in which the watcher keeps its [`Tally`], as JSON with spaces after it.
+/// The size of the file in which the watcher keeps its [`WorkerCounts`], as JSON with spaces after it.
 pub const TALLY_BYTES: usize = 512;
 /// A watcher writes at least every few seconds.
 const STALE: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const STALE: Duration = Duration::from_secs(10);
 /// A step's workers on one node, so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Tally {
+pub struct WorkerCounts {
     /// How many have held a GPU.
     pub workers: u16,
     /// How many were local for most of their time.
@@ -56,7 +56,7 @@ pub enum WatcherState {
     Killed,
     /// It was stopped, or had written nothing for a while. Its numbers are those up to then.
     Stuck,
-    /// What it gave was no [`Tally`].
+    /// What it gave was no [`WorkerCounts`].
     Invalid,
 }
 
@@ -73,14 +73,14 @@ pub enum WatcherProcess {
 
 /// A step's end on one node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ending {
+pub struct StepEnd {
     /// What had become of the watcher.
     pub watcher: WatcherState,
     /// Its numbers, unless it is missing or they are invalid.
-    pub tally: Option<Tally>,
+    pub tally: Option<WorkerCounts>,
 }
 
-impl Tally {
+impl WorkerCounts {
     /// What the watcher writes.
     pub fn to_bytes(self) -> Vec<u8> {
         format!(
@@ -103,7 +103,7 @@ impl Tally {
     }
 }
 
-impl Ending {
+impl StepEnd {
     /// Judges the watcher's file at the monotonic time `now`. `found` is `None` if root could not
     /// look for the watcher.
     pub fn judge(bytes: &[u8], found: Option<WatcherProcess>, now: Duration) -> Self {
@@ -113,10 +113,10 @@ impl Ending {
                 found,
                 Some(WatcherProcess::Running | WatcherProcess::Stopped)
             )
-            .then(Tally::default),
+            .then(WorkerCounts::default),
             false => serde_json::from_slice(bytes)
                 .ok()
-                .filter(Tally::is_possible),
+                .filter(WorkerCounts::is_possible),
         };
         let watcher = match tally {
             None if is_blank => WatcherState::Missing,
@@ -135,9 +135,9 @@ impl Ending {
     }
 
     /// The line for the slurmd log.
-    pub fn line(&self, step: &Step, mode: Mode, user: &str, host: &str, usage: Usage) -> String {
+    pub fn line(&self, step: &Step, mode: Mode, user: &str, host: &str, usage: StepRun) -> String {
         let mut line = format!("ended {} watcher={}", step_fields(step, mode), self.watcher);
-        if let Some(Tally {
+        if let Some(WorkerCounts {
             workers,
             local,
             moved,
@@ -213,7 +213,7 @@ mod tests {
     use super::*;
     use crate::place::report::{Change, FarCause, Remedy};
 
-    const TALLY: Tally = Tally {
+    const TALLY: WorkerCounts = WorkerCounts {
         workers: 4,
         local: 3,
         moved: 2,
@@ -235,7 +235,7 @@ mod tests {
     };
 
     fn state(bytes: &[u8], found: Option<WatcherProcess>, now: u64) -> String {
-        let ending = Ending::judge(bytes, found, Duration::from_secs(now));
+        let ending = StepEnd::judge(bytes, found, Duration::from_secs(now));
         format!("{} {:?}", ending.watcher, ending.tally.map(|it| it.workers))
     }
 
@@ -243,7 +243,7 @@ mod tests {
     fn a_watcher_that_is_gone_or_silent_is_told_from_one_at_work() {
         let (bytes, last) = (
             TALLY.to_bytes(),
-            Tally {
+            WorkerCounts {
                 is_final: true,
                 ..TALLY
             }
@@ -262,7 +262,7 @@ mod tests {
     #[test]
     fn the_largest_tally_fits_and_anything_else_is_invalid() {
         let most = limits::TASKS as u16;
-        let largest = Tally {
+        let largest = WorkerCounts {
             workers: most,
             local: most,
             moved: most,

@@ -130,7 +130,7 @@ pub(super) fn field(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slurm::Kind;
+    use crate::slurm::StepType;
     use crate::sys::Env;
 
     #[test]
@@ -142,7 +142,7 @@ mod tests {
         let env = Env::from(env.map(|(name, value)| (name.into(), value.into())));
         let step = Step {
             job: 7,
-            kind: Kind::Batch,
+            kind: StepType::Batch,
             nodes: 1,
             tasks: 1,
             cpus_per_task: 1,

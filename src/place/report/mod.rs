@@ -12,15 +12,15 @@ mod table;
 mod tasks;
 mod usage;
 
-pub use accounts::{Sighting, StepAccounts};
+pub use accounts::{StepAccounts, WorkerSample};
 pub use advice::{Advice, FarProcess, MaskSource, Rivals, Stage, StepView};
 pub use cause::FarCause;
-pub use ending::{Ending, TALLY_BYTES, Tally, WatcherProcess, WatcherState};
+pub use ending::{StepEnd, TALLY_BYTES, WatcherProcess, WatcherState, WorkerCounts};
 pub use log::{REASONS, StepLog, StepResult};
 pub use remedy::{Change, Remedy, ShortRemedy};
 pub use table::{short_list, table};
 pub use tasks::{AloneRow, MemoryRow, TaskRow, task_table};
-pub use usage::Usage;
+pub use usage::StepRun;
 
 /// Puts the product's name before each line, and a newline after it.
 pub fn with_prefix(message: &str) -> String {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Ending, FarCause, WatcherState};
+use super::{FarCause, StepEnd, WatcherState};
 use crate::config::Mode;
 use crate::slurm::Step;
 
-impl Ending {
+impl StepEnd {
     /// What this node says of the step. The step's first node speaks if it has anything to say, and
     /// another only if something should be put right.
     pub fn recap(

@@ -6,7 +6,7 @@ use crate::slurm::Step;
 
 /// One run of a step. It is all numbers, so no text of the user's reaches the log through it.
 #[derive(Debug, Clone, Copy)]
-pub struct Usage {
+pub struct StepRun {
     /// From its launch to the end of its last task.
     pub elapsed: Duration,
     /// For an element of an array, the array's id and its own index.
@@ -15,7 +15,7 @@ pub struct Usage {
     pub restarts: u32,
 }
 
-impl Usage {
+impl StepRun {
     pub(super) fn fields(self, step: &Step) -> String {
         let (seconds, gpus) = (self.elapsed.as_secs_f64(), step.gpu_count().unwrap_or(0));
         let mut fields = format!("seconds={seconds:.0} gpus={gpus}");

@@ -1,10 +1,12 @@
 //! A job's steps, which start, race, lose their records and die in a random order.
 
 use gpu_affinity_core::config::{Mode, Settings};
-use gpu_affinity_core::cores::{self, CoreAssignment, CoreMap, GpuStep, NewStep, Record, Sibling};
+use gpu_affinity_core::cores::{
+    self, CoreAssignment, CoreMap, CoreRecord, GpuStep, NewStep, Sibling,
+};
 use gpu_affinity_core::node::{GpuIndex, Node};
 use gpu_affinity_core::numbering::deal;
-use gpu_affinity_core::plan::{Need, Pool, Request, Task};
+use gpu_affinity_core::plan::{CpuRequest, Pool, Request, Task};
 use gpu_affinity_core::sys::CpuSet;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -79,7 +81,7 @@ impl Step {
 
     /// Where its record says that it runs, if that can be read.
     pub fn recorded_on(&self) -> Option<CpuSet> {
-        Some(self.record.as_ref()?.parse::<Record>().ok()?.held())
+        Some(self.record.as_ref()?.parse::<CoreRecord>().ok()?.held())
     }
 
     /// Whether it has written a record that it may yet change.
@@ -176,7 +178,7 @@ impl Job {
                     .map(task)
                     .collect(),
                 pool: Pool::Step(machine.cpus(&step.given)),
-                need: Need::PerTask(ask.cpus_per_task as usize),
+                need: CpuRequest::PerTask(ask.cpus_per_task as usize),
                 ..Request::default()
             },
             settings: Settings {

@@ -9,7 +9,7 @@ use gpu_affinity_core::node::{
 };
 use gpu_affinity_core::numbering::deal;
 use gpu_affinity_core::place::{PlacementContext, place};
-use gpu_affinity_core::plan::{Need, Plan, Pool, Refusal, Request, Task};
+use gpu_affinity_core::plan::{CpuRequest, Plan, Pool, Refusal, Request, Task};
 use gpu_affinity_core::sys::CpuSet;
 use proptest::collection::vec;
 use proptest::option;
@@ -256,7 +256,7 @@ impl Case {
                 })
                 .collect(),
             pool: Pool::Step(pool.clone()),
-            need: self.need.map_or(Need::Unstated, Need::PerTask),
+            need: self.need.map_or(CpuRequest::Unstated, CpuRequest::PerTask),
             ..Request::default()
         }
     }
@@ -281,7 +281,7 @@ impl Case {
     pub fn request_for_shares(&self) -> Request {
         Request {
             pool: Pool::Job(self.pool()),
-            need: Need::PerTask(self.share()),
+            need: CpuRequest::PerTask(self.share()),
             ..self.request()
         }
     }

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use gpu_affinity_core::config::Settings;
 use gpu_affinity_core::config::{Arguments, NicSettings, Site, Spec};
-use gpu_affinity_core::cores::Record;
+use gpu_affinity_core::cores::CoreRecord;
 use gpu_affinity_core::network::{Network, UcxSetup};
 use gpu_affinity_core::node::{Node, Vendor};
 use gpu_affinity_core::numbering::{Masks, VisibleGpus, runtime_view};
 use gpu_affinity_core::place::{PeerGpus, PlacementContext, TaskInputs, record};
-use gpu_affinity_core::slurm::{Kind, Step, StepCpus, finding, srun};
+use gpu_affinity_core::slurm::{Step, StepCpus, StepType, finding, srun};
 use gpu_affinity_core::sys::{CpuSet, Directory, Env};
 use gpu_affinity_core::worker::LocalRank;
 use gpu_affinity_testkit::machines;
@@ -120,7 +120,7 @@ proptest! {
     #[test]
     fn a_record_that_is_read_never_shrinks_its_step(moves in prop_oneof![soup(">"), "[0-5]>[0-5](,[0-5]>[0-5]){0,4}"], step in btree_set(0..6u32, 1..4)) {
         let text = format!("1 given={} moves={moves} overlaps=false slices= reported= slurmstepd=0", gpu_affinity_core::sys::list(&step));
-        prop_assert!(text.parse::<Record>().ok().is_none_or(|record| record.held().len() == step.len()));
+        prop_assert!(text.parse::<CoreRecord>().ok().is_none_or(|record| record.held().len() == step.len()));
     }
 
     #[test]
@@ -149,7 +149,7 @@ proptest! {
         for gpus in views.chain([visible.gpus.clone()]) {
             prop_assert!(gpus.iter().all(|gpu| openable.contains(gpu)) && BTreeSet::from_iter(&gpus).len() == gpus.len());
         }
-        let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: 2, cpus_per_task: 1, env: env.clone() };
+        let step = Step { job: 1, kind: StepType::Srun(0), nodes: 1, tasks: 2, cpus_per_task: 1, env: env.clone() };
         let cpus = StepCpus { given: vec![cpuset.clone(); 2], held: vec![cpuset.clone(); 2], cpuset: Some(cpuset.clone()), ..StepCpus::default() };
         let policy = Settings::of(&(if strict { "strict,verbose" } else { "verbose" }).parse::<Spec>().unwrap());
         let context = PlacementContext { node, network: &Network::default(), nic: &NicSettings::default(), settings: &policy, ucx: &UcxSetup::default };

@@ -5,8 +5,8 @@ use gpu_affinity_core::network::{Network, UcxSetup};
 use gpu_affinity_core::numbering::VisibleGpus;
 use gpu_affinity_core::place::{PeerGpus, PlacementContext, TaskInputs};
 use gpu_affinity_core::plan::{Plan, Task};
-use gpu_affinity_core::script::{Finding, SignKind};
-use gpu_affinity_core::slurm::{Kind, Step, StepCpus};
+use gpu_affinity_core::script::{CommandSigns, SignKind};
+use gpu_affinity_core::slurm::{Step, StepCpus, StepType};
 use gpu_affinity_core::sys::{CpuSet, Env};
 use proptest::prelude::*;
 
@@ -113,10 +113,10 @@ proptest! {
         let (node, request, policy) = (case.node(), case.request(), case.policy(Mode::Auto));
         let masks: Vec<CpuSet> = request.tasks.iter().map(|task| task.cpus.clone()).collect();
         let cpus = StepCpus { given: masks.clone(), held: masks, cpuset: Some(case.pool()), ..StepCpus::default() };
-        let step = Step { job: 1, kind: Kind::Srun(0), nodes: 1, tasks: case.tasks, cpus_per_task: 1, env: Env::new() };
+        let step = Step { job: 1, kind: StepType::Srun(0), nodes: 1, tasks: case.tasks, cpus_per_task: 1, env: Env::new() };
         let settings = policy;
         // A script that uses our variables is plain, however many tasks share a GPU.
-        let mut finding = Finding::default();
+        let mut finding = CommandSigns::default();
         finding.add(SignKind::Ours, "", None);
         let whole = crate::case::placed(&node, &request, &settings).unwrap();
         for rank in 0..case.tasks {

@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::config::{Mode, Settings, Within};
 use gpu_affinity_core::cores::{self, GpuStep, NewStep};
-use gpu_affinity_core::plan::{CpuBind, Pool, Refusal, Remedy, Request};
+use gpu_affinity_core::plan::{CpuBind, Pool, Refusal, RefusalFix, Request};
 use gpu_affinity_core::sys::CpuSet;
 use proptest::prelude::*;
 
@@ -56,14 +56,14 @@ impl Command {
         crate::case::placed(&node, &request, &settings).map(drop)
     }
 
-    fn with(mut self, remedy: Remedy) -> Self {
+    fn with(mut self, remedy: RefusalFix) -> Self {
         match remedy {
-            Remedy::FewerCpus { cpus, .. } => self.case.need = Some(cpus),
-            Remedy::Exclusive => self.job = (0..self.case.core_count()).collect(),
-            Remedy::DropCpuBind => self.cpu_bind = CpuBind::Unset,
-            Remedy::Trade => self.policy.trade = true,
-            Remedy::WithinSocket => self.policy.within = Within::Socket,
-            Remedy::Auto => self.policy.mode = Mode::Auto,
+            RefusalFix::FewerCpus { cpus, .. } => self.case.need = Some(cpus),
+            RefusalFix::Exclusive => self.job = (0..self.case.core_count()).collect(),
+            RefusalFix::DropCpuBind => self.cpu_bind = CpuBind::Unset,
+            RefusalFix::Trade => self.policy.trade = true,
+            RefusalFix::WithinSocket => self.policy.within = Within::Socket,
+            RefusalFix::Auto => self.policy.mode = Mode::Auto,
         }
         self
     }
@@ -81,7 +81,7 @@ proptest! {
         let case = Case { need: case.need.map(|need| need.min(most)), ..case };
         let command = Command { job: case.cores(), case, policy, cpu_bind, dry_run, seed };
         for remedy in command.run().err().map(|refusal| refusal.remedies).unwrap_or_default() {
-            prop_assert!(!(enforced && remedy == Remedy::Auto));
+            prop_assert!(!(enforced && remedy == RefusalFix::Auto));
             prop_assert_eq!(command.clone().with(remedy).run(), Ok(()), "{}", remedy);
         }
     }

@@ -69,7 +69,7 @@ proptest! {
         };
         let job = case.threads_of(&cores);
         let swap = trade(&case, &step, &job, false);
-        let ideal = Request { pool: plan::Pool::Job(job.clone()), need: plan::Need::PerTask(each), ..case.request_on(&step) };
+        let ideal = Request { pool: plan::Pool::Job(job.clone()), need: plan::CpuRequest::PerTask(each), ..case.request_on(&step) };
         let local = |request: &Request| case.local_tasks(&case.plan(request, Mode::Auto).unwrap());
         prop_assert_eq!(local(&case.request_on(&swap.apply(&step))), local(&ideal));
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gpu_affinity_core::config::Settings;
-use gpu_affinity_core::script::{Circumstances, LIMITS, SignKind};
+use gpu_affinity_core::script::{GpuAssignment, LIMITS, SignKind};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -32,7 +32,7 @@ fn assert_within_limits(tree: &Tree, command: &[String]) {
     assert!(tree.bytes_read.get() <= LIMITS.bytes + 256 * LIMITS.lookups);
     let settings = Settings::default();
     let line = finding
-        .judge(&settings, Circumstances::default())
+        .judge(&settings, GpuAssignment::default())
         .explain(&settings);
     assert!(
         line.chars().count() < 600 && !line.contains(char::is_control),

@@ -7,9 +7,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gpu_affinity_core::config::{Settings, Spec};
-use gpu_affinity_core::plan::Handling::{self, BindsItself, CpusOnly, GpuUncertain, Plain, Unread};
+use gpu_affinity_core::plan::CommandKind::{
+    self, BindsItself, CpusOnly, GpuUncertain, Plain, Unread,
+};
 use gpu_affinity_core::script::{
-    Circumstances, Command, Disk, Entry, Finding, LIMITS, ScriptFiles, SignKind, scan, scan_in_time,
+    Command, CommandSigns, Disk, Entry, GpuAssignment, LIMITS, ScriptFiles, SignKind, scan,
+    scan_in_time,
 };
 use gpu_affinity_core::slurm::finding::{hints, scan_srun, sruns_finding};
 use gpu_affinity_core::slurm::srun::COMMAND_HINT;
@@ -17,14 +20,14 @@ use gpu_affinity_core::sys::Env;
 
 use crate::{Tree, words};
 
-fn under(spec: &str, finding: &Finding) -> Handling {
+fn under(spec: &str, finding: &CommandSigns) -> CommandKind {
     let settings = Settings::of(&spec.parse::<Spec>().unwrap());
-    finding.judge(&settings, Circumstances::default()).handling
+    finding.judge(&settings, GpuAssignment::default()).handling
 }
 
 /// Each line is the second of a script.
 #[track_caller]
-fn assert_scripts(head: &str, expected: Handling, lines: &str) {
+fn assert_scripts(head: &str, expected: CommandKind, lines: &str) {
     let is_wrong = |line: &&str| {
         let text = format!("{head}\n{}\n", line.replace('⏎', "\n"));
         under("auto", &Tree::new(&[("w", text)]).scan(&words("./w app"))) != expected
@@ -385,7 +388,7 @@ fn keywords_shims_and_repeated_words_do_not_use_the_search_up() {
     );
     let manager = String::from_iter((0..LIMITS.lookups).map(|n| format!("hook{n}\n")));
     let tree = Tree::new(&[("w", text), ("/shims/python", manager)]);
-    assert_eq!(tree.scan(&words("./w")), Finding::default());
+    assert_eq!(tree.scan(&words("./w")), CommandSigns::default());
 }
 
 #[test]
@@ -411,7 +414,7 @@ fn signs_count_although_the_budget_or_the_time_then_runs_out() {
             self.0.read(path, bytes)
         }
 
-        fn keep(&self, so_far: &Finding) {
+        fn keep(&self, so_far: &CommandSigns) {
             self.1.keep(so_far);
         }
     }
@@ -462,7 +465,7 @@ fn a_script_names_the_same_line_however_it_was_saved() {
         let settings = Settings::default();
         assert_eq!(
             finding
-                .judge(&settings, Circumstances::default())
+                .judge(&settings, GpuAssignment::default())
                 .explain(&settings),
             "the command binds itself: numactl sets CPUs (pin?.sh, line 3); it starts as under Slurm alone"
         );
@@ -488,8 +491,8 @@ fn near_and_strict_place_all_but_a_step_that_binds_itself() {
     }
     let shared = |spec: &str, tasks, gpus| {
         let settings = Settings::of(&spec.parse::<Spec>().unwrap());
-        Finding::default()
-            .judge(&settings, Circumstances::of(tasks, gpus))
+        CommandSigns::default()
+            .judge(&settings, GpuAssignment::of(tasks, gpus))
             .handling
     };
     assert_eq!(shared("auto", 8, 4), GpuUncertain);
@@ -562,7 +565,7 @@ fn a_programs_own_option_is_no_hint_behind_an_option_that_srun_was_not_known_to_
         ("srun --overlap --unknown-flag ./app --overlap", 2, true),
         ("srun --unknown-option value --overlap ./app", 1, true),
     ] {
-        let mut env = hints(&words(line), &Env::new(), Finding::default());
+        let mut env = hints(&words(line), &Env::new(), CommandSigns::default());
         sruns_finding(&mut env, command_words);
         assert_eq!(
             env.contains_key("SLURM_GPU_AFFINITY_OVERLAP"),

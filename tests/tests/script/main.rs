@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use gpu_affinity_core::script::{self, Command, Entry, Finding, ScriptFiles};
+use gpu_affinity_core::script::{self, Command, CommandSigns, Entry, ScriptFiles};
 use gpu_affinity_core::sys::Env;
 
 /// Executable files in memory, with a count of what is asked of them.
@@ -52,7 +52,7 @@ impl Tree {
         self.files.get(&plain)
     }
 
-    fn scan(&self, words: &[String]) -> Finding {
+    fn scan(&self, words: &[String]) -> CommandSigns {
         let pairs = [
             ("PATH", "/none:/bin"),
             ("HOME", "/home"),

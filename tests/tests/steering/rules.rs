@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpu_affinity_core::node::Node;
 use gpu_affinity_core::sys::{CpuSet, Directory};
-use gpu_affinity_core::worker::lift::{Demand, Share};
+use gpu_affinity_core::worker::lift::{CpuDemand, Share};
 use gpu_affinity_testkit::machines;
 
 use crate::world::{Program, Race, World};
@@ -105,7 +105,7 @@ fn a_share_is_lifted_after_a_second_of_too_few_cores_beside_an_idle_one() {
         let mut share = Share::new(&node, &(8..12).collect(), &(0..16).collect());
         let (idle, sample): (CpuSet, _) = (idle_core.parse().unwrap(), Duration::from_millis(400));
         (1..).zip(demands).find_map(|(number, &cpus)| {
-            let demand = Demand {
+            let demand = CpuDemand {
                 cpus,
                 since: sample * (number - 1),
             };

@@ -109,7 +109,7 @@ fn apis(node: &Node) -> Result<Vec<Api>, Failure> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum NumaAgreement {
     Agrees,
     /// No far NUMA node is clearly faster or slower, so the copies cannot tell.
     Tie,
@@ -124,18 +124,18 @@ pub struct Order {
     pub runtime: Api,
     pub listed: Vec<String>,
     pub expected: Option<Vec<String>>,
-    pub verdict: Verdict,
+    pub verdict: NumaAgreement,
 }
 
 impl Order {
     pub fn judge(node: &Node, api: Api, listed: &[String], expected: Option<&[GpuIndex]>) -> Self {
         let same = |(address, &gpu): (&String, &GpuIndex)| is_at(node.gpu(gpu), address);
         let verdict = match expected {
-            None => Verdict::Unknown,
+            None => NumaAgreement::Unknown,
             Some(gpus) if gpus.len() == listed.len() && listed.iter().zip(gpus).all(same) => {
-                Verdict::Agrees
+                NumaAgreement::Agrees
             }
-            Some(_) => Verdict::Disagrees,
+            Some(_) => NumaAgreement::Disagrees,
         };
         Self {
             runtime: api,

@@ -29,7 +29,7 @@ pub struct Cluster {
 
 /// A `NodeName=` or `PartitionName=` line, with what the `DEFAULT` lines before it lend it.
 #[derive(Debug, Clone)]
-pub struct Record<'a> {
+pub struct ConfRecord<'a> {
     /// The value of its first key: a partition's name, or a list of nodes.
     pub name: &'a str,
     pub line: &'a ConfLine,
@@ -37,7 +37,7 @@ pub struct Record<'a> {
     defaults: Rc<BTreeMap<String, &'a str>>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> ConfRecord<'a> {
     pub fn get(&self, key: &str) -> Option<&'a str> {
         field(self.line, key).or_else(|| self.defaults.get(&key.to_lowercase()).copied())
     }
@@ -167,13 +167,13 @@ impl Cluster {
     }
 
     /// This host's `NodeName=` line.
-    pub fn node(&self) -> Option<Record<'_>> {
+    pub fn node(&self) -> Option<ConfRecord<'_>> {
         let mut nodes = self.records("NodeName").into_iter();
         nodes.find(|node| hostlist::contains(node.name, &self.name))
     }
 
     /// The partitions that hold this host.
-    pub fn partitions(&self) -> Vec<Record<'_>> {
+    pub fn partitions(&self) -> Vec<ConfRecord<'_>> {
         let node = self.node();
         let features = node.and_then(|it| it.get("Features").or(it.get("Feature")));
         let has_host =
@@ -193,7 +193,7 @@ impl Cluster {
 
     /// The partitions in which a job may get a part of this host.
     pub fn sharing_partitions(&self, release: Release) -> Vec<&str> {
-        let gives_whole_nodes = |partition: &Record| match partition.get("Exclusive") {
+        let gives_whole_nodes = |partition: &ConfRecord| match partition.get("Exclusive") {
             Some(_)
                 if partition.says("Exclusive", "NODE") || partition.says("Exclusive", "TOPO") =>
             {
@@ -212,7 +212,7 @@ impl Cluster {
     }
 
     /// The lines of slurm.conf that start with this key.
-    pub fn records(&self, key: &str) -> Vec<Record<'_>> {
+    pub fn records(&self, key: &str) -> Vec<ConfRecord<'_>> {
         let mut defaults = Rc::new(BTreeMap::new());
         let mut records = Vec::new();
         for line in &self.slurm {
@@ -222,7 +222,7 @@ impl Cluster {
                         conf_pairs(&line.text).map(|(key, value)| (key.to_lowercase(), value));
                     Rc::make_mut(&mut defaults).extend(pairs);
                 }
-                Some(name) => records.push(Record {
+                Some(name) => records.push(ConfRecord {
                     name,
                     line,
                     defaults: defaults.clone(),

@@ -13,7 +13,7 @@ pub const USE_LINES: &str = "use the lines below";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Check {
+pub enum DoctorCheck {
     Plugstack,
     Required,
     Release,
@@ -46,15 +46,15 @@ pub enum Level {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
-    pub check: Check,
+pub struct Diagnosis {
+    pub check: DoctorCheck,
     pub level: Level,
     pub message: String,
     pub remedy: String,
 }
 
-impl Finding {
-    pub fn fault(check: Check, message: impl Display, remedy: impl Display) -> Self {
+impl Diagnosis {
+    pub fn fault(check: DoctorCheck, message: impl Display, remedy: impl Display) -> Self {
         Self {
             check,
             level: Level::Fault,
@@ -63,7 +63,7 @@ impl Finding {
         }
     }
 
-    pub fn advice(check: Check, message: impl Display, remedy: impl Display) -> Self {
+    pub fn advice(check: DoctorCheck, message: impl Display, remedy: impl Display) -> Self {
         Self {
             level: Level::Advice,
             ..Self::fault(check, message, remedy)
@@ -72,7 +72,7 @@ impl Finding {
 
     /// Something that could not be checked, so that silence never passes for a verdict.
     pub fn unjudged(message: impl Display, remedy: impl Display) -> Self {
-        Self::advice(Check::Unjudged, message, remedy)
+        Self::advice(DoctorCheck::Unjudged, message, remedy)
     }
 
     pub fn is_fault(&self) -> bool {
@@ -85,17 +85,17 @@ impl Finding {
 }
 
 /// All that one run has to say.
-pub struct Report {
-    pub findings: Vec<Finding>,
+pub struct DoctorReport {
+    pub findings: Vec<Diagnosis>,
     /// Facts that call for nothing.
     pub notes: Vec<String>,
     /// The lines that cure the findings which point to them.
     pub lines: Option<String>,
 }
 
-impl Report {
+impl DoctorReport {
     pub fn as_text(&self, with_notes: bool) -> String {
-        let paragraph = |it: &Finding| {
+        let paragraph = |it: &Diagnosis| {
             format!(
                 "{}: {}: {}\n  {}\n",
                 it.level, it.check, it.message, it.remedy

@@ -15,7 +15,7 @@ use gpu_affinity_core::sys::quoted;
 use gpu_affinity_core::worker::{WATCHER_FILE, WATCHER_VERSION, find_watcher};
 
 use super::cluster::{Cluster, head};
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 use super::release::{self, Release};
 
 pub fn check(
@@ -23,12 +23,12 @@ pub fn check(
     stack: &Plugstack,
     site: &Site,
     slurm: &Result<Release, String>,
-) -> Vec<Finding> {
+) -> Vec<Diagnosis> {
     let mut findings = Vec::new();
     for (file, error) in &stack.unreadable {
         let message = format!("{}: {error}", file.display());
         let remedy = "let every user read it, since srun does";
-        findings.push(Finding::fault(Check::Permissions, message, remedy));
+        findings.push(Diagnosis::fault(DoctorCheck::Permissions, message, remedy));
     }
     let ours: Vec<&Entry> = stack.entries.iter().filter(|it| it.is_ours()).collect();
     match ours[..] {
@@ -41,7 +41,11 @@ pub fn check(
         [first, second, ..] => {
             let (first, second) = (first.file.display(), second.file.display());
             let message = format!("both {first} and {second} load the plugin");
-            findings.push(Finding::fault(Check::Plugstack, message, "keep one line"));
+            findings.push(Diagnosis::fault(
+                DoctorCheck::Plugstack,
+                message,
+                "keep one line",
+            ));
         }
     }
     for entry in &ours {
@@ -81,7 +85,7 @@ pub fn shared_file(name: &str) -> PathBuf {
     own_prefix().join("share/gpu-affinity").join(name)
 }
 
-fn not_loaded(cluster: &Cluster, stack: &Plugstack) -> Finding {
+fn not_loaded(cluster: &Cluster, stack: &Plugstack) -> Diagnosis {
     // The sample's path would be wrong for a tarball that was unpacked elsewhere.
     let plugin = own_prefix().join("lib/gpu-affinity/gpu_affinity.so");
     let line = format!("optional {} default=report", plugin.display());
@@ -99,15 +103,15 @@ fn not_loaded(cluster: &Cluster, stack: &Plugstack) -> Finding {
         None => format!("echo '{line}' >>{top}"),
     };
     let message = format!("neither {top} nor a file that it includes loads gpu_affinity.so");
-    Finding::fault(Check::Plugstack, message, remedy)
+    Diagnosis::fault(DoctorCheck::Plugstack, message, remedy)
 }
 
-fn line(entry: &Entry) -> Vec<Finding> {
+fn line(entry: &Entry) -> Vec<Diagnosis> {
     let file = entry.file.display();
     let mut findings = Vec::new();
     if entry.required {
-        findings.push(Finding::fault(
-            Check::Required,
+        findings.push(Diagnosis::fault(
+            DoctorCheck::Required,
             format!(
                 "{file} says `required`, so a missing or damaged plugin file would stop slurmd and drain the node"
             ),
@@ -115,13 +119,13 @@ fn line(entry: &Entry) -> Vec<Finding> {
         ));
     }
     match Arguments::parse(&entry.arguments) {
-        Err(why) => findings.push(Finding::fault(
-            Check::Plugstack,
+        Err(why) => findings.push(Diagnosis::fault(
+            DoctorCheck::Plugstack,
             format!("{file}: {why}"),
             "correct it; until then the plugin does nothing",
         )),
-        Ok(arguments) if arguments.disable => findings.push(Finding::advice(
-            Check::Plugstack,
+        Ok(arguments) if arguments.disable => findings.push(Diagnosis::advice(
+            DoctorCheck::Plugstack,
             format!("{file} says disable=yes, so no task is placed"),
             "take that out to turn the plugin on again",
         )),
@@ -130,22 +134,22 @@ fn line(entry: &Entry) -> Vec<Finding> {
     findings
 }
 
-fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option<Finding> {
+fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option<Diagnosis> {
     let path = file.display();
     let releases = match release::of_plugin(file) {
         Ok(releases) => releases,
         Err(why) => {
             let message = format!("{} names {path}: {why}", entry.file.display());
             let remedy = "install the plugin there, or correct the path";
-            return Some(Finding::fault(Check::Plugstack, message, remedy));
+            return Some(Diagnosis::fault(DoctorCheck::Plugstack, message, remedy));
         }
     };
     let built: Vec<String> = releases.iter().map(Release::to_string).collect();
     let built = format!("{path} was built for Slurm {}", built.join(", "));
     match slurm {
         Ok(slurm) if releases.contains(slurm) => None,
-        Ok(slurm) => Some(Finding::fault(
-            Check::Release,
+        Ok(slurm) => Some(Diagnosis::fault(
+            DoctorCheck::Release,
             match releases.iter().all(|it| it < slurm) {
                 true => format!(
                     "{built}, and Slurm {slurm} is later, so jobs run unplaced and strict is refused"
@@ -154,15 +158,15 @@ fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option
             },
             format!("install a package that covers {slurm}, or build with SLURM_VERSION={slurm}"),
         )),
-        Err(why) => Some(Finding::advice(
-            Check::Release,
+        Err(why) => Some(Diagnosis::advice(
+            DoctorCheck::Release,
             format!("{built}; the installed release is unknown: {why}"),
             "compare with `slurmd -V`",
         )),
     }
 }
 
-fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Finding> {
+fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Diagnosis> {
     let mut tables = site.named_specs().map(Some).chain([None]);
     let is_wanted = tables.any(|words| Settings::resolve(arguments, words, None).workers);
     // A missing plugin is a finding of its own.
@@ -171,8 +175,8 @@ fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Finding>
     }
     let lost = "so the workers of torchrun and mpirun are not placed";
     let fault = |what: String, remedy| {
-        Some(Finding::fault(
-            Check::Watcher,
+        Some(Diagnosis::fault(
+            DoctorCheck::Watcher,
             format!("{what}, {lost}"),
             remedy,
         ))
@@ -252,7 +256,7 @@ pub fn node_programs(cluster: &Cluster, release: Option<Release>) -> Vec<PathBuf
     programs
 }
 
-fn prolog(program: &Path) -> Option<Finding> {
+fn prolog(program: &Path) -> Option<Diagnosis> {
     let target = fs::read_link(program).unwrap_or(program.to_owned());
     if !target.ends_with("gpu-affinity-prolog") {
         return None;
@@ -260,8 +264,8 @@ fn prolog(program: &Path) -> Option<Finding> {
     if fs::metadata(program).is_ok_and(|file| file.is_file() && file.mode() & 0o100 != 0) {
         return permissions(program);
     }
-    Some(Finding::fault(
-        Check::Prolog,
+    Some(Diagnosis::fault(
+        DoctorCheck::Prolog,
         format!(
             "slurm.conf names {}, which cannot be run; as a prolog that drains the node",
             program.display()
@@ -271,20 +275,24 @@ fn prolog(program: &Path) -> Option<Finding> {
 }
 
 /// Root trusts these files and every user's srun reads them. A missing one is another check's.
-pub fn permissions(path: &Path) -> Option<Finding> {
+pub fn permissions(path: &Path) -> Option<Diagnosis> {
     let shown = path.display();
     if let Some((part, why)) = check_ownership(path).ok()? {
         let risk = format!(
             "whoever can change {shown} can steer code that runs as root or in other users' jobs"
         );
-        return Some(Finding::fault(
-            Check::Permissions,
+        return Some(Diagnosis::fault(
+            DoctorCheck::Permissions,
             format!("{}: {why}", part.display()),
             risk,
         ));
     }
     (fs::metadata(path).ok()?.mode() & 0o004 == 0).then(|| {
         let message = format!("ordinary users cannot read {shown}");
-        Finding::fault(Check::Permissions, message, format!("chmod a+r {shown}"))
+        Diagnosis::fault(
+            DoctorCheck::Permissions,
+            message,
+            format!("chmod a+r {shown}"),
+        )
     })
 }

@@ -4,25 +4,25 @@ use gpu_affinity_core::config::Arguments;
 use gpu_affinity_core::slurm::log_file;
 
 use super::cluster::Cluster;
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 
 /// The levels of Slurm's logging that drop a message of level `info`, by name and by number.
 const BELOW_INFO: [&str; 6] = ["quiet", "fatal", "error", "0", "1", "2"];
 
-pub fn check(cluster: &Cluster, arguments: &Arguments) -> Option<Finding> {
+pub fn check(cluster: &Cluster, arguments: &Arguments) -> Option<Diagnosis> {
     if arguments.disable {
         return None;
     }
     if let Some(path) = arguments.log_file(&cluster.name) {
         let why = log_file::check(&path).err()?;
-        return Some(Finding::fault(
-            Check::Log,
+        return Some(Diagnosis::fault(
+            DoctorCheck::Log,
             format!("the plugin cannot write {}: {why}", path.display()),
             "give log= a file in an existing directory that only root or SlurmUser can change",
         ));
     }
-    Some(Finding::advice(
-        Check::Log,
+    Some(Diagnosis::advice(
+        DoctorCheck::Log,
         format!(
             "slurm.conf has {}, so the plugin's log lines go nowhere and `summary` has nothing to read",
             setting_that_drops_lines(cluster)?

@@ -27,7 +27,7 @@ use gpu_affinity_core::sys::printable;
 use crate::input::source::Source;
 use crate::outcome::{self, Failure};
 use cluster::Cluster;
-use finding::{Check, Finding, Report};
+use finding::{Diagnosis, DoctorCheck, DoctorReport};
 use lines::Goal;
 use node::Host;
 use release::Release;
@@ -44,7 +44,7 @@ pub struct Doctor {
 
     /// Leave out these checks
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
-    ignore: Vec<Check>,
+    ignore: Vec<DoctorCheck>,
 
     /// Print only the changes to slurm.conf and gres.conf for this node
     #[arg(long, conflicts_with = "json")]
@@ -97,7 +97,11 @@ impl Doctor {
         let firmware = source.machine(&Site::default(), &Default::default())?;
         let mut machine = firmware.clone();
         if let Err(why) = site.correct(&mut machine) {
-            findings.push(Finding::fault(Check::Toml, why, "correct that table"));
+            findings.push(Diagnosis::fault(
+                DoctorCheck::Toml,
+                why,
+                "correct that table",
+            ));
         }
         let host = |release| host(source, &cluster, [&machine, &firmware], release);
         let judge =
@@ -142,7 +146,7 @@ impl Doctor {
         findings.sort_by_key(|finding| finding.level);
         let lines = findings
             .iter()
-            .any(Finding::wants_lines)
+            .any(Diagnosis::wants_lines)
             .then(|| suggest(Goal::Sound));
         if let Some(Err(why)) = &lines {
             let uncured = findings.iter_mut().filter(|finding| finding.wants_lines());
@@ -150,7 +154,7 @@ impl Doctor {
         }
         let lines = lines.and_then(Result::ok);
         self.print(
-            &Report {
+            &DoctorReport {
                 findings,
                 notes,
                 lines,
@@ -159,7 +163,7 @@ impl Doctor {
         )
     }
 
-    fn print(&self, report: &Report, cluster: &Cluster) -> Result<(), Failure> {
+    fn print(&self, report: &DoctorReport, cluster: &Cluster) -> Result<(), Failure> {
         // Cron mails any output, but a person wants an answer.
         let is_read_by_a_person = self.verbose || std::io::stdout().is_terminal();
         let mut text = report.as_text(is_read_by_a_person);
@@ -168,7 +172,7 @@ impl Doctor {
             text += &(printable(&format!("nothing is wrong with {conf} on {name}")) + "\n");
         }
         outcome::print(&if self.json { report.as_json() } else { text })?;
-        match report.findings.iter().any(Finding::is_fault) {
+        match report.findings.iter().any(Diagnosis::is_fault) {
             true => Err(Failure::refused("")),
             false => Ok(()),
         }
@@ -187,11 +191,11 @@ fn host<'a>(
     cluster: &'a Cluster,
     [machine, firmware]: [&'a Node; 2],
     release: Release,
-) -> Result<Host<'a>, Finding> {
+) -> Result<Host<'a>, Diagnosis> {
     let name = &cluster.name;
     let unjudged = |why: &str, remedy: &str| {
         let message = format!("{why}, so the node's sockets and gres.conf were not checked");
-        Finding::unjudged(message, remedy)
+        Diagnosis::unjudged(message, remedy)
     };
     if let Some(timeout) = source.timeout() {
         let remedy = "see `dmesg`, and `ps -C gpu-aff-reader -o pid,stat,wchan`";
@@ -232,7 +236,7 @@ fn slurms_files(
     release: Release,
     arguments: &Arguments,
     site: &Site,
-) -> Vec<Finding> {
+) -> Vec<Diagnosis> {
     let mut findings = syntax::check(cluster, release);
     // What follows from files that were misread would be noise at best.
     if let Some(host) = host.filter(|_| findings.is_empty()) {
@@ -242,16 +246,16 @@ fn slurms_files(
     findings
 }
 
-fn doubt_of_release(installed: &Result<Release, String>, assumed: Release) -> Option<Finding> {
+fn doubt_of_release(installed: &Result<Release, String>, assumed: Release) -> Option<Diagnosis> {
     match installed {
         Ok(release) if release.is_checked() => None,
-        Ok(release) => Some(Finding::unjudged(
+        Ok(release) => Some(Diagnosis::unjudged(
             format!(
                 "the rules of Slurm {release} are not known, so those of the nearest checked release were used"
             ),
             "compare with `slurmd -G` and `sinfo -R`",
         )),
-        Err(_) => Some(Finding::unjudged(
+        Err(_) => Some(Diagnosis::unjudged(
             format!("Slurm's release is unknown, so the rules of {assumed} were used"),
             "give it with --slurm-version",
         )),

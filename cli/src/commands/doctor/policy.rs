@@ -4,12 +4,12 @@ use gpu_affinity_core::config::{Arguments, Mode, Settings, Site};
 use gpu_affinity_core::slurm::plugstack::Plugstack;
 
 use super::cluster::Cluster;
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 use super::install;
 use super::node::Host;
 
 /// What the site gets where Slurm confines less than it could, and what it would gain.
-pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Finding> {
+pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Diagnosis> {
     let remedy = |setting: &str| match cluster.lists("TaskPlugin", "cgroup") {
         true => format!("set {setting}=yes in cgroup.conf"),
         false => format!(
@@ -19,33 +19,33 @@ pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Finding> {
     let mut findings = Vec::new();
     match (cluster.constrains("ConstrainCores"), cluster.lists("TaskPlugin", "affinity")) {
         (true, true) => {}
-        (true, false) => findings.push(Finding::advice(
-            Check::Confinement,
+        (true, false) => findings.push(Diagnosis::advice(
+            DoctorCheck::Confinement,
             "without task/affinity, Slurm ignores --cpu-bind and --mem-bind, and binds no task itself",
             "set TaskPlugin=task/cgroup,task/affinity in slurm.conf",
         )),
-        (false, true) => findings.push(Finding::advice(
-            Check::Confinement,
+        (false, true) => findings.push(Diagnosis::advice(
+            DoctorCheck::Confinement,
             "no cpuset confines a step. Under auto it stays on the cores that Slurm bound it to, and near and strict \
              look further only in a job that holds the whole node. With a cpuset, any step could trade far cores for its job's near ones",
             remedy("ConstrainCores"),
         )),
-        (false, false) => findings.push(Finding::advice(
-            Check::Confinement,
+        (false, false) => findings.push(Diagnosis::advice(
+            DoctorCheck::Confinement,
             "nothing confines a step to CPUs. auto steers each GPU's threads to near ones, and near and strict \
              place a job that holds the whole node. With a cpuset they would place the others too, and auto would bind srun's tasks",
             remedy("ConstrainCores"),
         )),
     }
     if !cluster.constrains("ConstrainDevices") {
-        findings.push(Finding::advice(
-            Check::Confinement,
+        findings.push(Diagnosis::advice(
+            DoctorCheck::Confinement,
             "no device cgroup confines a job, so only gres.conf's order says which GPUs are its own",
             remedy("ConstrainDevices"),
         ));
         findings.extend(stack.entries.iter().any(install::is_pyxis).then(|| {
-            Finding::advice(
-                Check::Pyxis,
+            Diagnosis::advice(
+                DoctorCheck::Pyxis,
                 "pyxis is loaded and no device cgroup confines a job, so a container may hold other GPUs than its job's, and count them differently",
                 remedy("ConstrainDevices"),
             )
@@ -55,7 +55,7 @@ pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Finding> {
 }
 
 /// On a shared node Slurm may give a job no near core, and `strict` then fails a job that never asked.
-pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Option<Finding> {
+pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Option<Diagnosis> {
     let machine = host.machine;
     let all_near =
         (machine.gpus.iter()).all(|gpu| machine.cpus_of(&gpu.pci.numa) == machine.cpus());
@@ -68,8 +68,8 @@ pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Opti
         Settings::resolve(arguments, words, None).mode == Mode::Strict
     });
     (!names.is_empty()).then(|| {
-        Finding::fault(
-            Check::StrictShared,
+        Diagnosis::fault(
+            DoctorCheck::StrictShared,
             format!(
                 "strict is the default in partition {}, where jobs share this node; \
                  one that Slurm gives far cores is refused",

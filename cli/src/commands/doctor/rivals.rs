@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::slurm::plugstack::{Entry, Plugstack};
 
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 
 /// A plugin's file, and the argument with which it binds only the steps that ask for it.
 const BINDERS: [(&str, Option<&str>); 2] = [
@@ -10,26 +10,26 @@ const BINDERS: [(&str, Option<&str>); 2] = [
     ("auto-affinity.so", None),
 ];
 
-pub fn check(stack: &Plugstack) -> Vec<Finding> {
+pub fn check(stack: &Plugstack) -> Vec<Diagnosis> {
     if stack.arguments().disable {
         return Vec::new();
     }
     stack.entries.iter().filter_map(judge).collect()
 }
 
-fn judge(entry: &Entry) -> Option<Finding> {
+fn judge(entry: &Entry) -> Option<Diagnosis> {
     let (name, opt_in) = BINDERS.iter().find(|it| entry.plugin.ends_with(it.0))?;
     let mut words = entry.arguments.iter().flat_map(|it| it.split(','));
     let file = entry.file.display();
     Some(if words.any(|word| Some(word) == *opt_in) {
-        Finding::advice(
-            Check::Plugstack,
+        Diagnosis::advice(
+            DoctorCheck::Plugstack,
             format!("{file} loads {name}, so a step that turns it on is bound by both plugins"),
             "have such steps say --gpu-affinity=off, or take its line out",
         )
     } else {
-        Finding::fault(
-            Check::Plugstack,
+        Diagnosis::fault(
+            DoctorCheck::Plugstack,
             format!(
                 "{file} loads {name}, which binds tasks too, so each plugin would undo the other's binding"
             ),

@@ -9,12 +9,12 @@ use gpu_affinity_core::node::Node;
 use gpu_affinity_core::sys::limits;
 
 use super::cluster::Cluster;
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 use super::install;
 
 /// The TOML as the plugin would read it, with a finding for each bad table. Where the plugin could
 /// not, the defaults stand in.
-pub fn read(named: Option<&Path>) -> (Site, Vec<Finding>) {
+pub fn read(named: Option<&Path>) -> (Site, Vec<Diagnosis>) {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
     let mut findings = Vec::from_iter(install::permissions(path));
     let [placement, prolog] =
@@ -33,14 +33,19 @@ pub fn read(named: Option<&Path>) -> (Site, Vec<Finding>) {
         if problems.is_empty() && findings.is_empty() {
             problems.push(error.why);
         }
-        let finding =
-            |why| Finding::fault(Check::Toml, format!("{}: {why}", path.display()), remedy);
+        let finding = |why| {
+            Diagnosis::fault(
+                DoctorCheck::Toml,
+                format!("{}: {why}", path.display()),
+                remedy,
+            )
+        };
         findings.extend(problems.into_iter().map(finding));
     }
     for mistake in placement.iter().flat_map(Site::mistakes) {
         let remedy = "correct it; until then that name's jobs get the site's other words";
-        findings.push(Finding::fault(
-            Check::Toml,
+        findings.push(Diagnosis::fault(
+            DoctorCheck::Toml,
             format!("{}: {mistake}", path.display()),
             remedy,
         ));
@@ -57,7 +62,7 @@ pub fn read(named: Option<&Path>) -> (Site, Vec<Finding>) {
 }
 
 /// A misspelt partition's words would silently never apply.
-pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Finding> {
+pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Diagnosis> {
     let partitions = cluster.records("PartitionName");
     let known: Vec<&str> = partitions.iter().map(|partition| partition.name).collect();
     let unknown = site
@@ -66,8 +71,8 @@ pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Finding> {
         .filter(|name| !known.contains(&name.as_str()));
     let finding = |name| {
         let message = format!("[partitions] names {name:?}, which slurm.conf does not");
-        Finding::advice(
-            Check::Toml,
+        Diagnosis::advice(
+            DoctorCheck::Toml,
             message,
             format!("the partitions are: {}", known.join(", ")),
         )
@@ -76,17 +81,23 @@ pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Finding> {
 }
 
 /// Advice, which includes the ports that were left out by a guess, and a note on each other such port.
-pub fn ports(network: &Network, machine: &Node, site: &Site) -> (Vec<Finding>, Vec<String>) {
+pub fn ports(network: &Network, machine: &Node, site: &Site) -> (Vec<Diagnosis>, Vec<String>) {
     let advice = network.advice(machine, &site.nic).into_iter();
-    let mut findings: Vec<Finding> = advice
-        .map(|text| Finding::advice(Check::Nic, text, "`gpu-affinity topo` lists the ports"))
+    let mut findings: Vec<Diagnosis> = advice
+        .map(|text| {
+            Diagnosis::advice(
+                DoctorCheck::Nic,
+                text,
+                "`gpu-affinity topo` lists the ports",
+            )
+        })
         .collect();
     let mut notes = Vec::from_iter(network.tie(machine, &site.nic));
     for ports in network.left_out(machine, &site.nic) {
         let message = format!("no job is given {ports}");
         let remedy = "name the ports that jobs should use in allow, under [nic] in the TOML";
         match ports.reason.is_a_guess() {
-            true => findings.push(Finding::advice(Check::Nic, message, remedy)),
+            true => findings.push(Diagnosis::advice(DoctorCheck::Nic, message, remedy)),
             false => notes.push(message),
         }
     }

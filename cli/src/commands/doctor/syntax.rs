@@ -5,7 +5,7 @@ use gpu_affinity_core::slurm::{ConfLine, conf_pair, conf_pairs};
 use gpu_affinity_core::sys::quoted;
 
 use super::cluster::{Cluster, field, head};
-use super::finding::{Check, Finding};
+use super::finding::{Diagnosis, DoctorCheck};
 use super::release::{self, Release};
 
 /// A file that is not a configuration at all would otherwise give a finding for every line.
@@ -50,7 +50,7 @@ const NEW_NODE_KEYS: [(&str, Release); 2] = [
     ("Parameters", release::NODE_PARAMETERS),
 ];
 
-pub fn check(cluster: &Cluster, release: Release) -> Vec<Finding> {
+pub fn check(cluster: &Cluster, release: Release) -> Vec<Diagnosis> {
     let slurm = cluster.slurm.iter().map(|line| {
         let why = unreadable(line, &RECORDS).or_else(|| bad_node_key(line, release));
         (line, why)
@@ -67,9 +67,9 @@ pub fn check(cluster: &Cluster, release: Release) -> Vec<Finding> {
         let message = format!("{}: {}", cluster.place(line), why?);
         // The daemons can read files that a user cannot.
         Some(match message.contains("Permission denied") {
-            true => Finding::unjudged(message, "run doctor as root"),
-            false => Finding::fault(
-                Check::Syntax,
+            true => Diagnosis::unjudged(message, "run doctor as root"),
+            false => Diagnosis::fault(
+                DoctorCheck::Syntax,
                 message,
                 "correct that line, or Slurm's daemons will not start",
             ),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_affinity_core::node::{GpuIndex, Node};
-use gpu_affinity_core::numbering::{Spare, gpus_of_rank};
+use gpu_affinity_core::numbering::{SpareGpus, gpus_of_rank};
 use gpu_affinity_core::sys::{Env, Pid};
 use gpu_affinity_core::worker::variables::GpusFromEnv;
 use gpu_affinity_core::worker::{Launcher, LocalRank, workers};
@@ -141,10 +141,10 @@ fn task_gpus(from_env: &GpusFromEnv, env: &Env) -> Vec<GpuIndex> {
                 &from_env.devices,
                 task.rank,
                 task.siblings.unwrap_or(1),
-                Spare::Divided,
+                SpareGpus::Divided,
             )
         }
-        _ => gpus_of_rank(&from_env.devices, 0, 1, Spare::Divided),
+        _ => gpus_of_rank(&from_env.devices, 0, 1, SpareGpus::Divided),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpu_affinity_core::node::Usage;
+use gpu_affinity_core::node::GpuUsage;
 use gpu_affinity_core::node::nvml::{Accounts, NvmlError, Query};
 use gpu_affinity_core::node::{GpuIndex, Node, Vendor};
 use gpu_affinity_core::sys::{Directory, Files, Pid, printable};
@@ -65,7 +65,7 @@ impl Drivers {
     }
 
     /// What a process holds on each GPU.
-    pub fn usage(&self, files: &Directory, node: &Node, pid: Pid) -> Vec<Usage> {
+    pub fn usage(&self, files: &Directory, node: &Node, pid: Pid) -> Vec<GpuUsage> {
         let mut usage = self.nvml.processes.get(&pid).cloned().unwrap_or_default();
         if self.asks_kernel {
             usage.extend(kernel_usage(

@@ -4,10 +4,10 @@ use gpu_affinity_core::node::Node;
 use gpu_affinity_core::place::report::FarCause;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::JobsReport;
 use super::verdict::Job;
 
-pub fn document(node: &Node, report: &Report) -> String {
+pub fn document(node: &Node, report: &JobsReport) -> String {
     let processes: Vec<Value> = report
         .jobs
         .iter()

@@ -63,7 +63,7 @@ fn names(job: JobName, step: &Step) -> bool {
 }
 
 /// All that is printed.
-struct Report {
+struct JobsReport {
     host: String,
     jobs: Vec<Job>,
     notes: Vec<String>,
@@ -96,7 +96,7 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
             )));
         }
     }
-    let mut report = Report {
+    let mut report = JobsReport {
         host,
         jobs: Vec::new(),
         notes: Vec::new(),

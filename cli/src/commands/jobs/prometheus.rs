@@ -4,7 +4,7 @@ use gpu_affinity_core::node::Node;
 use gpu_affinity_core::sys::printable;
 use itertools::Itertools;
 
-use super::Report;
+use super::JobsReport;
 
 const STATES: [&str; 3] = ["local", "far", "unknown"];
 
@@ -31,7 +31,7 @@ impl Gauge {
 }
 
 /// Only `with_names` do they name a user or a program, since anybody may be able to read them.
-pub fn metrics(node: &Node, report: &Report, settings_load: bool, with_names: bool) -> String {
+pub fn metrics(node: &Node, report: &JobsReport, settings_load: bool, with_names: bool) -> String {
     let mut settings = Gauge::new(
         "gpu_affinity_settings_ok",
         "1 if the plugin's arguments and the TOML's placement settings all load, and 0 if not.",

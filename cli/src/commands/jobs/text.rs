@@ -4,13 +4,13 @@ use gpu_affinity_core::node::Node;
 use gpu_affinity_core::place::report::{short_list, table};
 use gpu_affinity_core::plan::Locality;
 
-use super::Report;
+use super::JobsReport;
 use super::verdict::Job;
 
 const HEADINGS: &str =
     "JOB STEP USER PID COMMAND GPU EVIDENCE CPUS LOCALITY LOCAL-MEMORY CPU-WAIT NIC RAN-LOCAL";
 
-pub fn report(node: &Node, report: &Report, only_own: bool) -> String {
+pub fn report(node: &Node, report: &JobsReport, only_own: bool) -> String {
     let host = &report.host;
     if report.jobs.is_empty() {
         let whose = if only_own { " of yours" } else { "" };

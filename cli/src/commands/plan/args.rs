@@ -6,9 +6,11 @@ use gpu_affinity_core::config::{Mode, Settings, Spec};
 use gpu_affinity_core::cores;
 use gpu_affinity_core::node::{GpuIndex, Node};
 use gpu_affinity_core::numbering::deal;
-use gpu_affinity_core::plan::{CpuBind, Handling, Need, Pool, Request, Task, TradableCpus};
+use gpu_affinity_core::plan::{
+    CommandKind, CpuBind, CpuRequest, Pool, Request, Task, TradableCpus,
+};
 use gpu_affinity_core::script::{
-    Circumstances, Command, Disk, Finding, JobScript, Judgement, PATIENCE, SignKind, scan,
+    Command, CommandSigns, Disk, GpuAssignment, JobScript, KindDecision, PATIENCE, SignKind, scan,
     scan_in_time,
 };
 use gpu_affinity_core::slurm::finding::{IN_AN_IMAGE, with_variables};
@@ -146,15 +148,15 @@ impl Args {
     }
 
     /// The kind of the step.
-    pub fn judge(&self, gpus: usize, settings: &Settings) -> Judgement {
-        let mut finding = Finding::default();
+    pub fn judge(&self, gpus: usize, settings: &Settings) -> KindDecision {
+        let mut finding = CommandSigns::default();
         if self.container_image.is_some() {
             finding.add(SignKind::Unread, IN_AN_IMAGE, None);
         }
         if !self.command.is_empty() {
             finding.merge(&search(&self.words()));
         }
-        finding.judge(settings, Circumstances::of(self.tasks(gpus), gpus))
+        finding.judge(settings, GpuAssignment::of(self.tasks(gpus), gpus))
     }
 
     /// Each task's CPUs under Slurm alone, where they can be foretold.
@@ -183,7 +185,7 @@ impl Args {
         &self,
         node: &Node,
         gpus: &[GpuIndex],
-        handling: Handling,
+        handling: CommandKind,
         settings: &Settings,
     ) -> Result<Request, Failure> {
         let job = self.job(node);
@@ -195,7 +197,7 @@ impl Args {
             cpu_bind: binding.kind,
             whole_cores: binding.whole_cores,
             tasks: Task::all_on(deal(gpus, tasks), &job),
-            need: each.map_or(Need::Unstated, Need::PerTask),
+            need: each.map_or(CpuRequest::Unstated, CpuRequest::PerTask),
             handling,
             pool: Pool::Step(job.clone()),
             tradable: Some(TradableCpus::within(&job, job.clone())),
@@ -242,7 +244,7 @@ impl Args {
 }
 
 /// The signs in a command, as srun would find them in this directory and with these variables.
-pub fn search(words: &[String]) -> Finding {
+pub fn search(words: &[String]) -> CommandSigns {
     let command = Command {
         words,
         directory: &std::env::current_dir().unwrap_or_default(),

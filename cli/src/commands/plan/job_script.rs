@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::config::{Settings, Spec};
 use gpu_affinity_core::place::report::table;
-use gpu_affinity_core::script::{Circumstances, JobScript, SignKind, SrunLine, scan_in_time};
+use gpu_affinity_core::script::{GpuAssignment, JobScript, SignKind, SrunLine, scan_in_time};
 use gpu_affinity_core::slurm::finding::{scan_srun, with_variables};
 use gpu_affinity_core::slurm::srun;
 use gpu_affinity_core::sys::printable;
@@ -28,7 +28,7 @@ struct Row {
 /// Prints the script's srun lines, and its own kind.
 pub fn print_sruns(script: &JobScript, settings: &Settings, as_json: bool) -> Result<(), Failure> {
     let rows = Vec::from_iter(script.sruns.iter().map(|srun| row(srun, settings)));
-    let judgement = search(&script.words).judge(settings, Circumstances::default());
+    let judgement = search(&script.words).judge(settings, GpuAssignment::default());
     let name = printable(&script.words[0]);
     let advice = match rows.is_empty() {
         true => "has no srun line, so it is one launcher; for its workers, run plan with -n1",
@@ -84,7 +84,7 @@ fn row(line: &SrunLine, settings: &Settings) -> Row {
     let mode = spec.as_ref().and_then(Spec::mode).unwrap_or(settings.mode);
     let judgement = finding.judge(
         &settings.under(mode.max(settings.floor)),
-        Circumstances::default(),
+        GpuAssignment::default(),
     );
     let option = |name| srun::long_option(&line.words, name);
     let cpu_bind = option("cpu-bind").or(option("cpu_bind")).map(String::from);

@@ -16,7 +16,7 @@ use gpu_affinity_core::numbering::{VisibleGpus, own_mask};
 use gpu_affinity_core::place::report::{AloneRow, FarCause};
 use gpu_affinity_core::place::{PlacementContext, place};
 use gpu_affinity_core::plan::{
-    CpuBind, Handling, Locality, Note, NumaIndex, Plan, RefusalReason, local_tasks,
+    CommandKind, CpuBind, Locality, Note, NumaIndex, Plan, RefusalReason, local_tasks,
 };
 use gpu_affinity_core::sys::{Env, counted, list};
 use serde_json::json;
@@ -89,7 +89,7 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     match settings.mode {
         Mode::Off => {}
         Mode::Report => notes.push("report changes nothing; this is what auto would do".into()),
-        _ if judgement.handling == Handling::Plain
+        _ if judgement.handling == CommandKind::Plain
             && rows.iter().any(|row| row.devices.is_none()) =>
         {
             notes.push("device numbers are unknown: nothing here tells the runtime's own order, so Slurm's variables would stay".into());
@@ -124,12 +124,13 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
             locality: machine.locality(gpus, &task.cpus).to_string(),
         });
     }
-    let is_counted = judgement.handling == Handling::Plain && !placed.is_launcher() && !is_unknown;
+    let is_counted =
+        judgement.handling == CommandKind::Plain && !placed.is_launcher() && !is_unknown;
     let local = is_counted.then(|| placed.plan.local_tasks());
     let local_alone = alone
         .filter(|_| is_counted)
         .map(|tasks| local_tasks(&machine, &tasks, &settings));
-    let advice = match is_unknown && judgement.handling == Handling::Plain {
+    let advice = match is_unknown && judgement.handling == CommandKind::Plain {
         true => None,
         false => placed.advice(Some(&job), placed.facts(Some(&job)), settings.workers),
     };

@@ -2,8 +2,8 @@
 
 use gpu_affinity_core::config::Settings;
 use gpu_affinity_core::node::{GpuIndex, Node};
-use gpu_affinity_core::place::{Placed, report, workers};
-use gpu_affinity_core::plan::{Need, NumaIndex, Task};
+use gpu_affinity_core::place::{PlannedStep, report, workers};
+use gpu_affinity_core::plan::{CpuRequest, NumaIndex, Task};
 use gpu_affinity_core::sys::CpuSet;
 use gpu_affinity_core::worker::policy::Policy;
 use gpu_affinity_core::worker::steer::NearCpus;
@@ -18,7 +18,7 @@ pub struct Row {
 }
 
 /// Empty if the launch leaves nothing for the watcher to do.
-pub fn rows(node: &Node, placed: &Placed, settings: &Settings) -> Vec<Row> {
+pub fn rows(node: &Node, placed: &PlannedStep, settings: &Settings) -> Vec<Row> {
     let policy = match placed.policy(None, None) {
         Policy::Observe { under_auto } => *under_auto,
         acting => acting,
@@ -44,7 +44,7 @@ pub fn rows(node: &Node, placed: &Placed, settings: &Settings) -> Vec<Row> {
 
 fn bound(node: &Node, settings: &Settings, pool: &CpuSet, gpus: &[GpuIndex]) -> Vec<Row> {
     let each = Task::all_on(gpus.iter().map(|&gpu| vec![gpu]).collect(), pool);
-    let shares = workers::plan_workers(node, settings, pool, Need::Unstated, each);
+    let shares = workers::plan_workers(node, settings, pool, CpuRequest::Unstated, each);
     let row = |(rank, &gpu): (usize, &GpuIndex)| Row {
         gpu: node.gpu(gpu).to_string(),
         cpus: shares
@@ -58,7 +58,7 @@ fn bound(node: &Node, settings: &Settings, pool: &CpuSet, gpus: &[GpuIndex]) -> 
 
 fn steered(
     node: &Node,
-    placed: &Placed,
+    placed: &PlannedStep,
     settings: &Settings,
     policy: &Policy,
     gpu: GpuIndex,

@@ -24,7 +24,7 @@ pub struct Filter {
 }
 
 /// What becomes of a line.
-pub enum Verdict {
+pub enum FilterResult {
     Counts,
     LeftOut,
     /// It is left out because `--since` cannot tell when it was written.
@@ -33,19 +33,19 @@ pub enum Verdict {
 
 impl Filter {
     /// Judges a job's line, which has `before` ahead of our prefix.
-    pub fn judge(&self, before: &[u8], job: &Job) -> Verdict {
+    pub fn judge(&self, before: &[u8], job: &Job) -> FilterResult {
         let is_other_job = self.job.is_some_and(|name| !names(name, job));
         let is_other_user = self.user.is_some() && self.user.as_deref() != job.user;
         if is_other_job || is_other_user {
-            return Verdict::LeftOut;
+            return FilterResult::LeftOut;
         }
         let Some(since) = self.since else {
-            return Verdict::Counts;
+            return FilterResult::Counts;
         };
         match Time::first_in(before) {
-            Some(time) if time >= since => Verdict::Counts,
-            Some(_) => Verdict::LeftOut,
-            None => Verdict::Undated,
+            Some(time) if time >= since => FilterResult::Counts,
+            Some(_) => FilterResult::LeftOut,
+            None => FilterResult::Undated,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use gpu_affinity_core::place::report::FarCause;
 
-use super::filter::{Filter, Verdict};
+use super::filter::{Filter, FilterResult};
 use super::gpu_time::GpuTime;
 use super::line::{self, Ended, Event, Job, Line, Names, Step};
 use super::rows::Rows;
@@ -64,9 +64,9 @@ impl Totals {
     pub fn add(&mut self, before: &[u8], after: &[u8]) {
         match line::parse(before, after) {
             Line::Whole(job, event) => match self.filter.judge(before, &job) {
-                Verdict::Counts => self.add_event(&job, &event),
-                Verdict::Undated => self.undated_lines += 1,
-                Verdict::LeftOut => {}
+                FilterResult::Counts => self.add_event(&job, &event),
+                FilterResult::Undated => self.undated_lines += 1,
+                FilterResult::LeftOut => {}
             },
             Line::Damaged => self.damaged_lines += 1,
             Line::Other => {}

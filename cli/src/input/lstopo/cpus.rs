@@ -6,13 +6,13 @@ use gpu_affinity_core::node::{Core, Node, NumaId, NumaNode};
 use gpu_affinity_core::sys::{CpuSet, limits};
 
 use super::matrix::Matrix;
-use super::object::{self, Kind, Object, Topology};
+use super::object::{self, Object, ObjectType, Topology};
 use super::remedy;
 use crate::input::xml;
 
 /// The machine, without devices.
 pub(super) fn read(topology: &Topology) -> Result<Node, String> {
-    let mut threads = numbered(topology, Kind::Pu, "CPU", limits::CPUS)?;
+    let mut threads = numbered(topology, ObjectType::Pu, "CPU", limits::CPUS)?;
     threads.retain(|(_, thread)| !thread.cpus().is_empty());
     if threads.is_empty() {
         return Err(concat!("it lists no cores, so no task can be placed; ", remedy!()).into());
@@ -25,7 +25,7 @@ pub(super) fn read(topology: &Topology) -> Result<Node, String> {
         if seen.contains(cpu) {
             continue;
         }
-        let siblings = thread.above(Kind::Core).unwrap_or(thread).cpus() & &online;
+        let siblings = thread.above(ObjectType::Core).unwrap_or(thread).cpus() & &online;
         let node = numa.iter().find(|node| node.cpus.contains(cpu));
         // A cgroup never allows a NUMA node without memory, so lstopo leaves that out by default.
         let node =
@@ -36,11 +36,11 @@ pub(super) fn read(topology: &Topology) -> Result<Node, String> {
             return Err(xml::at(thread.element(), why));
         }
         seen |= &siblings;
-        let socket = thread.above(Kind::Package).unwrap_or(topology.root());
+        let socket = thread.above(ObjectType::Package).unwrap_or(topology.root());
         cores.push(Core {
             threads: siblings.iter().collect(),
             numa: node.id,
-            l3: (thread.above(Kind::L3Cache)).map(|cache| count(&mut caches, cache)),
+            l3: (thread.above(ObjectType::L3Cache)).map(|cache| count(&mut caches, cache)),
             socket: count(&mut sockets, socket),
         });
     }
@@ -55,7 +55,7 @@ pub(super) fn read(topology: &Topology) -> Result<Node, String> {
 /// The objects of one kind, by the kernel's number.
 fn numbered<'a>(
     topology: &'a Topology,
-    kind: Kind,
+    kind: ObjectType,
     noun: &str,
     limit: u32,
 ) -> Result<Vec<(u32, Object<'a>)>, String> {
@@ -85,7 +85,12 @@ fn count(met: &mut HashMap<usize, u32>, object: Object) -> u32 {
 }
 
 fn numa_nodes(topology: &Topology, online: &CpuSet) -> Result<Vec<NumaNode>, String> {
-    let mut objects = numbered(topology, Kind::NumaNode, "NUMA node", limits::NUMA_NODES)?;
+    let mut objects = numbered(
+        topology,
+        ObjectType::NumaNode,
+        "NUMA node",
+        limits::NUMA_NODES,
+    )?;
     // Version 1 lists no NUMA node on a machine that has just one.
     if objects.is_empty() && topology.version < 2 {
         objects.push((0, topology.root()));

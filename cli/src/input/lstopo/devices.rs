@@ -9,7 +9,7 @@ use gpu_affinity_core::node::{
 };
 use gpu_affinity_core::sys::{limits, printable};
 
-use super::object::{Function, Kind, Object, Topology};
+use super::object::{Function, Object, ObjectType, Topology};
 use crate::input::xml;
 
 /// The vendor and device ids of Cassini 1 and 2.
@@ -21,7 +21,7 @@ const ETHERNET: u16 = 0x0200;
 pub(super) fn functions<'a>(
     topology: &'a Topology,
 ) -> impl Iterator<Item = (Object<'a>, Function)> {
-    let objects = topology.of_kind(Kind::PciDevice);
+    let objects = topology.of_kind(ObjectType::PciDevice);
     objects.filter_map(|object| Some((object, object.pci()?)))
 }
 
@@ -69,7 +69,7 @@ pub(super) fn read(topology: &Topology, node: &mut Node) -> Result<(), String> {
 
 /// The InfiniBand subnet of each port, which its first GID names.
 pub(super) fn network(topology: &Topology, node: &Node) -> Network {
-    let devices = topology.of_kind(Kind::OsDevice);
+    let devices = topology.of_kind(ObjectType::OsDevice);
     let devices = devices.filter(|device| device.is_openfabrics());
     let devices: HashMap<String, Object> = devices.map(|device| (device.name(), device)).collect();
     let mut network = Network::default();
@@ -93,7 +93,7 @@ fn locate(object: Object, ids: Function, numa: Vec<NumaId>) -> Pci {
         numa,
         ..Pci::default()
     };
-    for bridge in (object.ancestors()).filter(|above| above.kind() == Kind::Bridge) {
+    for bridge in (object.ancestors()).filter(|above| above.kind() == ObjectType::Bridge) {
         match bridge.pci() {
             Some(ids) => pci.bridges.insert(0, ids.address),
             None => {

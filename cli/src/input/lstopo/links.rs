@@ -6,7 +6,7 @@ use gpu_affinity_core::node::{Node, PciAddress};
 
 use super::devices;
 use super::matrix::Matrix;
-use super::object::{Kind, Object, Topology};
+use super::object::{Object, ObjectType, Topology};
 use crate::input::links::{Link, Links, nvidia_pairs};
 
 pub(super) fn read(topology: &Topology, node: &Node) -> Result<Links, String> {
@@ -45,7 +45,9 @@ fn nvlink(topology: &Topology, node: &Node, links: &mut Links) -> Result<(), Str
         .collect();
     let gpu = |key: &u64| {
         let above = objects.get(key)?.parent()?;
-        let ids = above.pci().filter(|_| above.kind() == Kind::PciDevice)?;
+        let ids = above
+            .pci()
+            .filter(|_| above.kind() == ObjectType::PciDevice)?;
         Some(ids.address)
     };
     let (mut listed, mut direct, mut switched) =

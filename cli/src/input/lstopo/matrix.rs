@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gpu_affinity_core::sys::quoted;
 use roxmltree::Node as Element;
 
-use super::object::{Kind, Topology};
+use super::object::{ObjectType, Topology};
 use crate::input::xml;
 
 /// A square table.
@@ -60,7 +60,7 @@ impl Matrix {
 
     /// The table is the root's, has the NUMA nodes in the file's order, and holds multiples of a base.
     fn of_version_1(topology: &Topology) -> Result<Self, String> {
-        let nodes = topology.of_kind(Kind::NumaNode);
+        let nodes = topology.of_kind(ObjectType::NumaNode);
         let keys: Vec<u64> = nodes.filter_map(|node| node.number("os_index")).collect();
         let size = keys.len().to_string();
         let mut tables = xml::children(topology.root().element(), "distances");

@@ -10,7 +10,7 @@ const NEWEST_VERSION: u32 = 3;
 
 /// What an object is, as far as placement cares.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ObjectType {
     Package,
     L3Cache,
     Core,
@@ -53,7 +53,7 @@ pub(super) struct Topology<'a> {
 
 struct Entry<'a> {
     element: Element<'a, 'a>,
-    kind: Kind,
+    kind: ObjectType,
     parent: Option<usize>,
     children: Vec<usize>,
     /// `None` where the object has its parent's.
@@ -90,12 +90,12 @@ impl<'a> Topology<'a> {
     fn add(&mut self, element: Element<'a, 'a>, parent: Option<usize>) -> Result<(), String> {
         let kind = kind(element)?;
         let cpus = match kind {
-            Kind::Package | Kind::L3Cache | Kind::Core | Kind::Pu => {
+            ObjectType::Package | ObjectType::L3Cache | ObjectType::Core | ObjectType::Pu => {
                 Some(set(element, "cpuset")?.ok_or_else(|| xml::lacks(element, "cpuset"))?)
             }
-            Kind::Group => set(element, "cpuset")?,
+            ObjectType::Group => set(element, "cpuset")?,
             // From version 2 on, a NUMA node hangs off the CPUs next to it. Before, it held them.
-            Kind::NumaNode if self.version < 2 => set(element, "cpuset")?,
+            ObjectType::NumaNode if self.version < 2 => set(element, "cpuset")?,
             _ => None,
         };
         let cpus = match parent {
@@ -104,8 +104,8 @@ impl<'a> Topology<'a> {
         };
         let is_function = match kind {
             // A host bridge's upstream side, the first number, is 0.
-            Kind::Bridge => !xml::attribute(element, "bridge_type")?.starts_with('0'),
-            kind => kind == Kind::PciDevice,
+            ObjectType::Bridge => !xml::attribute(element, "bridge_type")?.starts_with('0'),
+            kind => kind == ObjectType::PciDevice,
         };
         let position = self.entries.len();
         self.entries.push(Entry {
@@ -137,7 +137,7 @@ impl<'a> Topology<'a> {
         (0..self.entries.len()).map(|position| self.object(position))
     }
 
-    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = Object<'_>> {
+    pub fn of_kind(&self, kind: ObjectType) -> impl Iterator<Item = Object<'_>> {
         self.objects().filter(move |object| object.kind() == kind)
     }
 
@@ -160,7 +160,7 @@ impl<'a> Object<'a> {
         self.entry().element
     }
 
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> ObjectType {
         self.entry().kind
     }
 
@@ -178,7 +178,7 @@ impl<'a> Object<'a> {
         std::iter::successors(self.parent(), |object| object.parent())
     }
 
-    pub fn above(self, kind: Kind) -> Option<Self> {
+    pub fn above(self, kind: ObjectType) -> Option<Self> {
         self.ancestors().find(|object| object.kind() == kind)
     }
 
@@ -186,7 +186,7 @@ impl<'a> Object<'a> {
         let children = self.entry().children.iter();
         children
             .map(move |&position| self.topology.object(position))
-            .filter(|child| child.kind() == Kind::OsDevice)
+            .filter(|child| child.kind() == ObjectType::OsDevice)
     }
 
     /// The CPUs that it holds, or for memory and devices those next to it.
@@ -239,26 +239,26 @@ fn version(text: &str) -> Result<u32, String> {
     }
 }
 
-fn kind(element: Element) -> Result<Kind, String> {
+fn kind(element: Element) -> Result<ObjectType, String> {
     let written = xml::attribute(element, "type")?;
     let name = written.to_ascii_lowercase();
     let is = |attribute, value| element.attribute(attribute) == Some(value);
     Ok(match name.strip_suffix("cache").unwrap_or(&name) {
-        "package" | "socket" => Kind::Package,
-        "l3" => Kind::L3Cache,
+        "package" | "socket" => ObjectType::Package,
+        "l3" => ObjectType::L3Cache,
         // Version 1 has one type for all caches. Cache type 2 holds instructions.
-        "" if is("depth", "3") && !is("cache_type", "2") => Kind::L3Cache,
-        "" | "l1" | "l1d" | "l1i" | "l2" | "l2i" | "l3i" | "l4" | "l5" => Kind::Group,
-        "system" | "machine" | "group" | "die" | "tile" | "module" => Kind::Group,
-        "core" => Kind::Core,
-        "pu" => Kind::Pu,
-        "numanode" | "node" => Kind::NumaNode,
-        "bridge" => Kind::Bridge,
-        "pcidev" => Kind::PciDevice,
-        "osdev" => Kind::OsDevice,
+        "" if is("depth", "3") && !is("cache_type", "2") => ObjectType::L3Cache,
+        "" | "l1" | "l1d" | "l1i" | "l2" | "l2i" | "l3i" | "l4" | "l5" => ObjectType::Group,
+        "system" | "machine" | "group" | "die" | "tile" | "module" => ObjectType::Group,
+        "core" => ObjectType::Core,
+        "pu" => ObjectType::Pu,
+        "numanode" | "node" => ObjectType::NumaNode,
+        "bridge" => ObjectType::Bridge,
+        "pcidev" => ObjectType::PciDevice,
+        "osdev" => ObjectType::OsDevice,
         // Version 1 lets a note group CPUs.
-        "misc" if element.has_attribute("cpuset") => Kind::Group,
-        "mem" | "misc" => Kind::Other,
+        "misc" if element.has_attribute("cpuset") => ObjectType::Group,
+        "mem" | "misc" => ObjectType::Other,
         _ => {
             let why = format!("{} is not a type of object", quoted(written));
             return Err(xml::at(element, why));

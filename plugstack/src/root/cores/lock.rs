@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use gpu_affinity_core::slurm::{Kind, Step};
+use gpu_affinity_core::slurm::{Step, StepType};
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK};
 
 use crate::sys::lock_byte;
@@ -50,7 +50,7 @@ pub struct JobLock {
 
 impl JobLock {
     pub fn announce(step: &Step) -> Self {
-        let id = if let Kind::Srun(id) = step.kind {
+        let id = if let StepType::Srun(id) = step.kind {
             id
         } else {
             u32::MAX

@@ -15,7 +15,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use gpu_affinity_core::config::{Settings, Site, Tables};
-use gpu_affinity_core::cores::{self, CoreAssignment, CoreMap, GpuStep, NewStep, Record};
+use gpu_affinity_core::cores::{self, CoreAssignment, CoreMap, CoreRecord, GpuStep, NewStep};
 use gpu_affinity_core::node::Node;
 use gpu_affinity_core::numbering::{self, Masks, VisibleGpus};
 use gpu_affinity_core::slurm::StepCpus;
@@ -36,7 +36,7 @@ enum Error {
     #[error("{}: {}", .0.display(), .1)]
     Cgroup(PathBuf, io::Error),
     #[error("cannot write the step's record: {0}")]
-    Record(io::Error),
+    CoreRecord(io::Error),
     #[error("cannot bind process {0}: {1}")]
     Bind(i32, io::Error),
 }
@@ -115,17 +115,17 @@ fn enter(
     if step.is_whole_job() {
         return Ok(cores::assign_cores(None, &[], &step));
     }
-    let unmoved = Record {
+    let unmoved = CoreRecord {
         overlaps: step.overlaps,
         slurmstepd: lock.slurmstepd,
-        ..Record::unmoved(step.cpuset.clone())
+        ..CoreRecord::unmoved(step.cpuset.clone())
     };
     let correct_record = |_: &Error| {
         let given = own.cpus().unwrap_or(unmoved.given.clone());
         if let Err(error) = steps::write_record(
             cgroups,
             own,
-            &Record {
+            &CoreRecord {
                 given,
                 ..unmoved.clone()
             },
@@ -188,7 +188,7 @@ fn choose(
             ));
         } else {
             // It takes its record back, and waits a time of its own, so that it does not clash again.
-            steps::write_record(cgroups, own, &Record::default())?;
+            steps::write_record(cgroups, own, &CoreRecord::default())?;
             let pause = attempt * u64::from(1000 + lock.slurmstepd % 16 * 100);
             thread::sleep(Duration::from_micros(pause));
             siblings = steps::siblings(cgroups, own, lock)?;

@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::{fs, io};
 
-use gpu_affinity_core::cores::{Moves, Record, Sibling};
+use gpu_affinity_core::cores::{CoreRecord, Moves, Sibling};
 use gpu_affinity_core::slurm::cgroup::StepCgroup;
 use gpu_affinity_core::sys::CpuSet;
 
@@ -55,24 +55,24 @@ pub fn siblings(
 pub fn write_record(
     cgroups: &dyn CgroupOps,
     own: &StepCgroup,
-    record: &Record,
+    record: &CoreRecord,
 ) -> Result<(), Error> {
     let written = cgroups.set_attribute(&own.directory, RECORD, &record.to_string());
     if written.is_err() {
         // This fails too where there was no earlier record.
         let _ = cgroups.remove_attribute(&own.directory, RECORD);
     }
-    written.map_err(Error::Record)
+    written.map_err(Error::CoreRecord)
 }
 
 /// Moves the step and its held tasks as its record says. On an error they are put back.
 pub fn move_step(
     cgroups: &dyn CgroupOps,
     own: &StepCgroup,
-    record: &Record,
+    record: &CoreRecord,
     tasks: &Tasks,
 ) -> Result<(), Error> {
-    let Record { given, moves, .. } = record;
+    let CoreRecord { given, moves, .. } = record;
     let both = given | &record.held();
     let move_by = |moves: &Moves| {
         write_cpuset(own, &both, &moves.apply(given)).map_err(Error::at(&own.tasks()))?;

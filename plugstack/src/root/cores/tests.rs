@@ -59,7 +59,7 @@ impl CgroupOps for Job {
         if *self.fails.borrow() == Some("attribute") {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        if *self.fails.borrow() == Some("the retry") && value == Record::default().to_string() {
+        if *self.fails.borrow() == Some("the retry") && value == CoreRecord::default().to_string() {
             self.fails.replace(Some("attribute"));
         }
         let (directory, aside) = (

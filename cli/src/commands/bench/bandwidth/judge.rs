@@ -6,7 +6,7 @@ use gpu_affinity_core::node::Gpu;
 use serde::Serialize;
 
 use super::child::Sample;
-use crate::commands::bench::devices::{Order, Verdict};
+use crate::commands::bench::devices::{NumaAgreement, Order};
 use crate::commands::bench::runtime::Api;
 
 /// A NUMA node is faster than another only by more than this factor.
@@ -79,7 +79,7 @@ pub struct GpuResult {
     pub local_numa: Vec<u32>,
     pub fastest_numa: Option<u32>,
     pub near_to_far: Option<Ratio>,
-    pub verdict: Verdict,
+    pub verdict: NumaAgreement,
     pub bandwidth: Vec<Bandwidth>,
 }
 
@@ -129,17 +129,17 @@ fn by_speed(a: &&Bandwidth, b: &&Bandwidth) -> std::cmp::Ordering {
     a.both.median.total_cmp(&b.both.median)
 }
 
-fn compare(bandwidth: &[Bandwidth], local: &[u32]) -> (Verdict, Option<Ratio>) {
+fn compare(bandwidth: &[Bandwidth], local: &[u32]) -> (NumaAgreement, Option<Ratio>) {
     let (near, far): (Vec<_>, Vec<_>) = bandwidth.iter().partition(|it| local.contains(&it.numa));
     let Some(best) = near.into_iter().max_by(by_speed) else {
-        return (Verdict::Unknown, None);
+        return (NumaAgreement::Unknown, None);
     };
     let verdict = if far.iter().any(|far| far.both.beats(best.both)) {
-        Verdict::Disagrees
+        NumaAgreement::Disagrees
     } else if far.iter().any(|far| best.both.beats(far.both)) {
-        Verdict::Agrees
+        NumaAgreement::Agrees
     } else {
-        Verdict::Tie
+        NumaAgreement::Tie
     };
     let ratio = far.into_iter().min_by(by_speed).map(|worst| Ratio {
         to_gpu: hundredths(best.to_gpu.median / worst.to_gpu.median),
@@ -155,7 +155,7 @@ mod tests {
     type Rounds = [f64; 7];
 
     /// The verdict on NUMA nodes 0, 1, ... with these rounds.
-    fn verdict(local: &[u32], nodes: &[Rounds]) -> Verdict {
+    fn verdict(local: &[u32], nodes: &[Rounds]) -> NumaAgreement {
         let sample = |numa, rate| Sample {
             numa,
             to_gpu: rate,
@@ -173,16 +173,16 @@ mod tests {
         let (fast, nearly, slow) = ([25.0; 7], [25.9; 7], [18.0; 7]);
         let hiccup = [25.0, 25.0, 3.0, 25.0, 25.0, 25.0, 25.0];
         let noisy = [15.0, 17.0, 27.0, 28.0, 28.0, 29.0, 30.0];
-        let cases: [(&[u32], &[Rounds], Verdict); 9] = [
-            (&[0], &[fast, slow], Verdict::Agrees),
-            (&[0], &[fast, nearly, slow], Verdict::Agrees),
-            (&[0, 1], &[slow, fast, slow], Verdict::Agrees),
-            (&[0], &[slow, hiccup], Verdict::Disagrees),
-            (&[0], &[fast, nearly], Verdict::Tie),
-            (&[0], &[fast, noisy], Verdict::Tie),
-            (&[0], &[fast], Verdict::Tie),
-            (&[], &[fast, slow], Verdict::Unknown),
-            (&[2], &[fast, slow], Verdict::Unknown),
+        let cases: [(&[u32], &[Rounds], NumaAgreement); 9] = [
+            (&[0], &[fast, slow], NumaAgreement::Agrees),
+            (&[0], &[fast, nearly, slow], NumaAgreement::Agrees),
+            (&[0, 1], &[slow, fast, slow], NumaAgreement::Agrees),
+            (&[0], &[slow, hiccup], NumaAgreement::Disagrees),
+            (&[0], &[fast, nearly], NumaAgreement::Tie),
+            (&[0], &[fast, noisy], NumaAgreement::Tie),
+            (&[0], &[fast], NumaAgreement::Tie),
+            (&[], &[fast, slow], NumaAgreement::Unknown),
+            (&[2], &[fast, slow], NumaAgreement::Unknown),
         ];
         for (local, nodes, expected) in cases {
             assert_eq!(verdict(local, nodes), expected, "{local:?} {nodes:?}");

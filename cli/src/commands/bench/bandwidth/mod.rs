@@ -8,7 +8,7 @@ mod text;
 use gpu_affinity_core::sys::printable;
 use serde_json::json;
 
-use super::devices::{Bench, NO_RUNTIME, Order, Verdict, identify};
+use super::devices::{Bench, NO_RUNTIME, NumaAgreement, Order, identify};
 use super::runtime::Api;
 use crate::outcome::{Failure, print};
 use child::{Event, Request};
@@ -37,7 +37,7 @@ pub fn run(bench: &Bench, mib: Option<u16>, order_only: bool, json: bool) -> Res
 
     let orders = findings.orders.iter().map(|order| order.verdict);
     let mut verdicts = orders.chain(findings.gpus.iter().map(|gpu| gpu.verdict));
-    let disagrees = verdicts.any(|verdict| verdict == Verdict::Disagrees);
+    let disagrees = verdicts.any(|verdict| verdict == NumaAgreement::Disagrees);
     if json {
         let document = json!({"format": 1, "copy_mib": mib, "orders": findings.orders,
             "gpus": findings.gpus, "notes": findings.notes, "errors": findings.errors});

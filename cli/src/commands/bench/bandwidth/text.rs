@@ -5,7 +5,7 @@ use gpu_affinity_core::sys::list;
 
 use super::child::ROUNDS;
 use super::judge::{Findings, GpuResult, Rate};
-use crate::commands::bench::devices::{Order, Verdict};
+use crate::commands::bench::devices::{NumaAgreement, Order};
 
 pub fn report(findings: &Findings, mib: u16) -> String {
     let mut text = String::new();
@@ -58,8 +58,10 @@ fn verdicts(gpus: &[GpuResult]) -> String {
 fn advice(gpu: &GpuResult) -> Option<String> {
     let (name, fastest) = (&gpu.gpu, gpu.fastest_numa?);
     let trouble = match gpu.verdict {
-        Verdict::Disagrees => format!("but we call NUMA node {} local", list(&gpu.local_numa)),
-        Verdict::Unknown if gpu.local_numa.is_empty() => "and the firmware names none".into(),
+        NumaAgreement::Disagrees => {
+            format!("but we call NUMA node {} local", list(&gpu.local_numa))
+        }
+        NumaAgreement::Unknown if gpu.local_numa.is_empty() => "and the firmware names none".into(),
         _ => return None,
     };
     let address = name.split('/').next()?;
@@ -72,7 +74,9 @@ fn advice(gpu: &GpuResult) -> Option<String> {
 fn order(order: &Order) -> String {
     let (runtime, listed) = (order.runtime, order.listed.join(" "));
     match (&order.expected, order.verdict) {
-        (_, Verdict::Agrees) => format!("{runtime} lists the GPUs in the order that we expect.\n"),
+        (_, NumaAgreement::Agrees) => {
+            format!("{runtime} lists the GPUs in the order that we expect.\n")
+        }
         (None, _) => {
             format!("{runtime}'s device order cannot be foretold here. It lists: {listed}\n")
         }

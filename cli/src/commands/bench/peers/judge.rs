@@ -14,7 +14,7 @@ const SLOW: f64 = 0.6;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Finding {
+pub enum PairStatus {
     #[default]
     Ok,
     NoPeerAccess,
@@ -39,7 +39,7 @@ pub struct Pair {
     pub copies: [Option<Copied>; 2],
     /// The copies that the receiver made.
     pub reads: [Option<Copied>; 2],
-    pub finding: Finding,
+    pub finding: PairStatus,
     /// Whether the finding is a fault of the node's.
     pub fault: bool,
     pub message: String,
@@ -59,7 +59,7 @@ impl Pair {
             peer_access: None,
             copies: [None; 2],
             reads: [None; 2],
-            finding: Finding::Ok,
+            finding: PairStatus::Ok,
             fault: false,
             message: String::new(),
             stuck_pid: None,
@@ -67,8 +67,8 @@ impl Pair {
         }
     }
 
-    pub fn note(&mut self, finding: Finding, message: String) {
-        use Finding::{Corrupt, Hang, LinksDown, Slow};
+    pub fn note(&mut self, finding: PairStatus, message: String) {
+        use PairStatus::{Corrupt, Hang, LinksDown, Slow};
         self.fault = [Slow, LinksDown, Corrupt, Hang].contains(&finding);
         (self.finding, self.message) = (finding, message);
     }
@@ -113,19 +113,19 @@ pub fn judge(pairs: &mut [Pair]) {
     for index in 0..pairs.len() {
         let pair = &pairs[index];
         let alike = Vec::from_iter(pairs.iter().filter(|other| pair.is_like(other)));
-        if pair.finding != Finding::Hang
+        if pair.finding != PairStatus::Hang
             && let Some(message) = corruption(pair)
         {
-            pairs[index].note(Finding::Corrupt, message);
-        } else if pair.finding != Finding::Ok {
+            pairs[index].note(PairStatus::Corrupt, message);
+        } else if pair.finding != PairStatus::Ok {
         } else if let Some(message) = links_down(pair, pairs) {
-            pairs[index].note(Finding::LinksDown, message);
+            pairs[index].note(PairStatus::LinksDown, message);
         } else if pair.peer_access != Some([true; 2]) {
             let (message, is_fault) = lack_of_access(pair, &alike);
-            pairs[index].note(Finding::NoPeerAccess, message);
+            pairs[index].note(PairStatus::NoPeerAccess, message);
             pairs[index].fault = is_fault;
         } else if let Some(message) = slowness(pair, &alike) {
-            pairs[index].note(Finding::Slow, message);
+            pairs[index].note(PairStatus::Slow, message);
         }
     }
 }

@@ -8,7 +8,7 @@ mod text;
 
 use std::time::{Duration, Instant};
 
-use gpu_affinity_core::config::{Action, Check};
+use gpu_affinity_core::config::{Action, HealthCheck};
 use gpu_affinity_core::health;
 use gpu_affinity_core::node::{PeersAnswer, nvml_peers};
 use gpu_affinity_core::sys::child::{Child, answer, answer_in_time};
@@ -26,7 +26,7 @@ use crate::input::process::own_env;
 use crate::outcome::{Failure, print, print_stderr};
 use cards::Card;
 use child::{Access, Event, Request};
-use judge::{Finding, Pair};
+use judge::{Pair, PairStatus};
 
 /// Each hang costs the whole time limit, and where this many pairs hang, all will.
 const MOST_HANGS: usize = 3;
@@ -54,21 +54,21 @@ pub fn run(bench: &Bench, mib: u16, force: bool, json: bool) -> Result<(), Failu
             // There is nothing to copy.
         } else if earlier.iter().any(holds_one) {
             pair.note(
-                Finding::NotTried,
+                PairStatus::NotTried,
                 "a stuck process holds one of them".into(),
             );
         } else if earlier
             .iter()
-            .filter(|it| it.finding == Finding::Hang)
+            .filter(|it| it.finding == PairStatus::Hang)
             .count()
             >= MOST_HANGS
         {
             pair.note(
-                Finding::NotTried,
+                PairStatus::NotTried,
                 format!("{MOST_HANGS} pairs have hung already"),
             );
         } else if let Err(error) = try_pair(bench, pair, usize::from(mib) << 20) {
-            pair.note(Finding::Error, format!("cannot start a child: {error}"));
+            pair.note(PairStatus::Error, format!("cannot start a child: {error}"));
         }
         bar.inc(1);
     }
@@ -83,7 +83,7 @@ pub fn run(bench: &Bench, mib: u16, force: bool, json: bool) -> Result<(), Failu
     })?;
     if pairs.iter().any(|pair| pair.fault) {
         Err(Failure::refused(""))
-    } else if pairs.iter().any(|pair| pair.finding == Finding::Error) {
+    } else if pairs.iter().any(|pair| pair.finding == PairStatus::Error) {
         Err(Failure::input(""))
     } else {
         Ok(())
@@ -112,7 +112,7 @@ fn refuse_if_unsafe(bench: &Bench, nvml: Option<PeersAnswer>) -> Result<(), Fail
     let unknown = report
         .findings
         .iter()
-        .find(|it| it.check == Check::IommuUnknown);
+        .find(|it| it.check == HealthCheck::IommuUnknown);
     let why = match (report.refusal(), unknown) {
         (Some(reason), _) => format!("refuses this node: {reason}"),
         (None, Some(unknown)) => format!("cannot judge this node: {}", unknown.message),
@@ -163,7 +163,7 @@ fn ask_for_offers(bench: &Bench, pairs: &mut [Pair]) {
     for (index, pair) in pairs.iter_mut().enumerate() {
         match &offers {
             Ok(Ok(offers)) => pair.peer_access = Some(offers[index]),
-            Ok(Err(why)) | Err(why) => pair.note(Finding::Error, printable(why)),
+            Ok(Err(why)) | Err(why) => pair.note(PairStatus::Error, printable(why)),
         }
     }
 }
@@ -190,14 +190,14 @@ fn try_pair(bench: &Bench, pair: &mut Pair, bytes: usize) -> std::io::Result<()>
                 Event::Copied(Access::Read, sender, copied) => pair.reads[sender] = Some(copied),
                 Event::Progress => {}
                 Event::Done(error) => {
-                    error.inspect(|why| pair.note(Finding::Error, printable(why)));
+                    error.inspect(|why| pair.note(PairStatus::Error, printable(why)));
                     child.kill(KILL_LIMIT);
                     return Ok(());
                 }
             }
         }
         if has_ended {
-            pair.note(Finding::Error, "the runtime crashed".into());
+            pair.note(PairStatus::Error, "the runtime crashed".into());
             return Ok(());
         }
     }
@@ -209,6 +209,6 @@ fn try_pair(bench: &Bench, pair: &mut Pair, bytes: usize) -> std::io::Result<()>
             child.pid()
         );
     }
-    pair.note(Finding::Hang, message);
+    pair.note(PairStatus::Hang, message);
     Ok(())
 }

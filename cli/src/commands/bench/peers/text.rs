@@ -6,7 +6,7 @@ use gpu_affinity_core::place::report::table;
 use gpu_affinity_core::sys::counted;
 
 use super::child::Access;
-use super::judge::{Finding, Pair};
+use super::judge::{Pair, PairStatus};
 
 pub fn report(pairs: &[Pair], mib: u16) -> String {
     if pairs.is_empty() {
@@ -23,11 +23,14 @@ pub fn report(pairs: &[Pair], mib: u16) -> String {
         text += title;
         text.extend(runtimes.map(|pairs| matrix(pairs, access)));
     }
-    for pair in pairs.iter().filter(|pair| pair.finding != Finding::Ok) {
+    for pair in pairs.iter().filter(|pair| pair.finding != PairStatus::Ok) {
         let [a, b] = &pair.gpus;
         text += &format!("{}: {a} and {b}: {}.\n", pair.finding, pair.message);
     }
-    let well = pairs.iter().filter(|it| it.finding == Finding::Ok).count();
+    let well = pairs
+        .iter()
+        .filter(|it| it.finding == PairStatus::Ok)
+        .count();
     text + &format!(
         "{well} of {} copied intact both ways, at their usual speed.\n",
         counted(pairs.len(), "pair")
@@ -40,7 +43,7 @@ fn matrix(pairs: &[Pair], access: Access) -> String {
         for (way, copy) in pair.copied(access).iter().enumerate() {
             let (from, to) = (pair.devices[way], pair.devices[1 - way]);
             let result = match copy {
-                Some(copy) if copy.wrong_bytes > 0 => Finding::Corrupt.to_string(),
+                Some(copy) if copy.wrong_bytes > 0 => PairStatus::Corrupt.to_string(),
                 Some(copy) => format!("{:.1}", copy.gb_per_s),
                 None if pair.peer_access.is_some_and(|it| it != [true; 2]) => "-".into(),
                 None => pair.finding.to_string(),

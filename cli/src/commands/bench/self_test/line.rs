@@ -5,7 +5,7 @@ use serde::Serialize;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "lowercase")]
-pub enum Outcome {
+pub enum TrialResult {
     Confirmed,
     Contradicted,
     #[strum(to_string = "not tried")]
@@ -16,7 +16,7 @@ pub enum Outcome {
 #[derive(Debug, Serialize)]
 pub struct Line {
     pub assumption: &'static str,
-    pub outcome: Outcome,
+    pub outcome: TrialResult,
     /// What was seen, or why nothing could be.
     pub detail: String,
 }
@@ -27,9 +27,9 @@ pub type Trial = Result<(bool, String), String>;
 impl Line {
     pub fn new(assumption: &'static str, trial: Trial) -> Self {
         let (outcome, detail) = match trial {
-            Ok((true, detail)) => (Outcome::Confirmed, detail),
-            Ok((false, detail)) => (Outcome::Contradicted, detail),
-            Err(why) => (Outcome::NotTried, why),
+            Ok((true, detail)) => (TrialResult::Confirmed, detail),
+            Ok((false, detail)) => (TrialResult::Contradicted, detail),
+            Err(why) => (TrialResult::NotTried, why),
         };
         Self {
             assumption,

@@ -7,7 +7,7 @@ use gpu_affinity_core::numbering::{CUDA, CUDA_ORDER, HIP, ROCR, runtime_order};
 use gpu_affinity_core::sys::{Changes, list};
 
 use super::line::{Line, Trial};
-use crate::commands::bench::devices::{Bench, Order, Verdict};
+use crate::commands::bench::devices::{Bench, NumaAgreement, Order};
 use crate::commands::bench::runtime::Api;
 
 const MIG: &str = "the devices are MIG instances, whose order we cannot foretell";
@@ -99,7 +99,7 @@ fn trial(bench: &Bench, api: Api, changes: &Changes) -> Trial {
     // The runtime has started without the mask, so a failure now is an answer.
     Ok(match bench.list(api, changes) {
         Ok(listed) => match Order::judge(&bench.node, api, &listed, Some(&expected)).verdict {
-            Verdict::Agrees => (true, String::new()),
+            NumaAgreement::Agrees => (true, String::new()),
             _ => (
                 false,
                 format!("it lists {}, and we expect {names}", listed.join(" ")),

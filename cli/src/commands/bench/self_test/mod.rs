@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::devices::Bench;
 use crate::outcome::{Failure, print};
-use line::Outcome;
+use line::TrialResult;
 
 pub fn run(bench: &Bench, json: bool) -> Result<(), Failure> {
     let (version, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
@@ -40,7 +40,7 @@ pub fn run(bench: &Bench, json: bool) -> Result<(), Failure> {
                 "  {:12}  {}{colon}{}\n",
                 line.outcome, line.assumption, line.detail
             );
-            is_contradicted |= line.outcome == Outcome::Contradicted;
+            is_contradicted |= line.outcome == TrialResult::Contradicted;
         }
         runtimes.push(
             json!({"runtime": api, "driver_version": driver, "devices": devices, "lines": lines}),

@@ -12,7 +12,7 @@ mod slurm_conf;
 
 use gpu_affinity_core::sys::printable;
 
-use super::finding::Finding;
+use super::finding::Diagnosis;
 use super::node::devices::{Detected, runtime_order};
 use super::node::gres::{self, Declared, Gres};
 use super::node::layout::{Layout, SocketKind};
@@ -135,7 +135,7 @@ fn choose<'a>(
             is_confined,
             ..Setup::new(host, layout, today.declared, gres)
         };
-        !setup.findings(layout).iter().any(Finding::wants_lines)
+        !setup.findings(layout).iter().any(Diagnosis::wants_lines)
             && (!needs_cores || setup.devices.iter().any(|device| device.cores.is_some()))
     };
     let best = nearness::best_layout(host, now);

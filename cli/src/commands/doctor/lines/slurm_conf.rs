@@ -1,7 +1,7 @@
 //! The changes to slurm.conf and cgroup.conf.
 
 use super::edit::{Edit, Pairs};
-use crate::commands::doctor::cluster::Record;
+use crate::commands::doctor::cluster::ConfRecord;
 use crate::commands::doctor::node::Host;
 use crate::commands::doctor::node::gres::{self, Declared};
 use crate::commands::doctor::node::layout::{Geometry, Layout, SocketKind};
@@ -53,7 +53,7 @@ pub fn edits(
     edits
 }
 
-fn set_geometry(line: &mut Pairs, record: &Record, geometry: Geometry) {
+fn set_geometry(line: &mut Pairs, record: &ConfRecord, geometry: Geometry) {
     let mut boards = record.number("Boards").unwrap_or(1).max(1);
     if !geometry.sockets.is_multiple_of(boards) {
         boards = 1;

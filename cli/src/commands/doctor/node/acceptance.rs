@@ -9,7 +9,7 @@ use super::devices::{self, Detected, Device};
 use super::gres::cores_field;
 use super::layout::Layout;
 use super::{Host, Setup};
-use crate::commands::doctor::finding::{Check, Finding, USE_LINES};
+use crate::commands::doctor::finding::{Diagnosis, DoctorCheck, USE_LINES};
 use crate::commands::doctor::release;
 
 const INVALID: &str = "which invalidates the node";
@@ -24,7 +24,7 @@ fn consequence(host: &Host) -> &'static str {
 }
 
 /// The counts of the `NodeName=` line.
-pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Finding> {
+pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Diagnosis> {
     let (name, declared, hardware) = (&host.cluster.name, layout.declared, layout.hardware);
     if declared.cpus > hardware.cpus && !host.overrides_hardware() {
         let (declared, real) = (declared.cpus, hardware.cpus);
@@ -33,13 +33,13 @@ pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Finding> {
         if real % hardware.cores() != 0 {
             message += "; see with `lscpu` whether a CPU is offline that could be brought back";
         }
-        return Some(Finding::fault(Check::Sockets, message, USE_LINES));
+        return Some(Diagnosis::fault(DoctorCheck::Sockets, message, USE_LINES));
     }
     let message = if !layout.kind.is_even(host.machine) {
         let message = format!(
             "the sockets of {name} have unequal numbers of cores, so Slurm's core numbers are uncertain"
         );
-        return Some(Finding::unjudged(
+        return Some(Diagnosis::unjudged(
             message,
             "see whether CPUs are offline, with `lscpu`",
         ));
@@ -52,22 +52,22 @@ pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Finding> {
     } else {
         format!("slurm.conf gives {name} {declared}, but slurmd finds {hardware}")
     };
-    Some(Finding::advice(Check::Sockets, message, USE_LINES))
+    Some(Diagnosis::advice(DoctorCheck::Sockets, message, USE_LINES))
 }
 
 /// The first thing wrong with which GPUs are listed, and how many.
-pub fn of_list(setup: &Setup) -> Option<Finding> {
+pub fn of_list(setup: &Setup) -> Option<Diagnosis> {
     let host = setup.host;
     if let Some((line, why)) = setup.gres.fatal_line(host.release) {
         let message = format!("{}: {why}, {FATAL}", host.cluster.place(line));
-        return Some(Finding::fault(Check::GresConf, message, USE_LINES));
+        return Some(Diagnosis::fault(DoctorCheck::GresConf, message, USE_LINES));
     }
     strange_file(setup)
         .or_else(|| too_few(setup))
         .or_else(|| mismatch(setup))
 }
 
-fn strange_file(setup: &Setup) -> Option<Finding> {
+fn strange_file(setup: &Setup) -> Option<Diagnosis> {
     let (host, listed) = (setup.host, &setup.gres.listed);
     let mut files = listed.iter().flat_map(|it| &it.files);
     let missing = files.find(|file| host.is_live && !Path::new(file).exists());
@@ -95,10 +95,10 @@ fn strange_file(setup: &Setup) -> Option<Finding> {
         (.., Some((_, device))) => format!("gres.conf lists {} twice, {FATAL}", device.file),
         _ => return None,
     };
-    Some(Finding::fault(Check::GresOrder, message, USE_LINES))
+    Some(Diagnosis::fault(DoctorCheck::GresOrder, message, USE_LINES))
 }
 
-fn too_few(setup: &Setup) -> Option<Finding> {
+fn too_few(setup: &Setup) -> Option<Diagnosis> {
     let (host, name) = (setup.host, &setup.host.cluster.name);
     let wanted: usize = setup.declared.iter().map(|it| it.count).sum();
     let (found, real) = (
@@ -119,7 +119,7 @@ fn too_few(setup: &Setup) -> Option<Finding> {
         let message = format!(
             "slurm.conf gives {name} {wanted} GPUs and it has {real} cards; MIG instances and tiles were not counted"
         );
-        return Some(Finding::unjudged(message, "compare with `slurmd -G`"));
+        return Some(Diagnosis::unjudged(message, "compare with `slurmd -G`"));
     }
     let has_no_file = setup.gres.listed.iter().all(|it| it.files.is_empty());
     let lacking = setup.declared.iter().find(|declared| {
@@ -132,31 +132,35 @@ fn too_few(setup: &Setup) -> Option<Finding> {
     let kind = lacking.and_then(|it| it.kind);
     let stated_cores = setup.gres.listed.iter().any(|it| it.cores.is_some());
     let (check, cause) = match (detected.failure, detected.by, kind) {
-        _ if wanted > real && !setup.has_mig() => {
-            (Check::GresConf, format!("the machine has {real} GPUs"))
-        }
-        (Some(failure), ..) => (Check::GresConf, failure),
+        _ if wanted > real && !setup.has_mig() => (
+            DoctorCheck::GresConf,
+            format!("the machine has {real} GPUs"),
+        ),
+        (Some(failure), ..) => (DoctorCheck::GresConf, failure),
         (_, Some(way), _) if way != "nvidia" && stated_cores => (
-            Check::GresCores,
+            DoctorCheck::GresCores,
             "AutoDetect drops a GPU whose Cores= are not those that it finds".into(),
         ),
         (_, Some(_), Some(kind)) => (
-            Check::GresConf,
+            DoctorCheck::GresConf,
             format!("too few GPUs have {kind} in their name"),
         ),
-        (_, None, _) if has_no_file => (Check::GresOrder, "gres.conf lists no device file".into()),
+        (_, None, _) if has_no_file => (
+            DoctorCheck::GresOrder,
+            "gres.conf lists no device file".into(),
+        ),
         (.., Some(kind)) => (
-            Check::GresConf,
+            DoctorCheck::GresConf,
             format!("gres.conf lists too few with Type={kind}"),
         ),
-        _ => (Check::GresConf, "gres.conf lists too few".into()),
+        _ => (DoctorCheck::GresConf, "gres.conf lists too few".into()),
     };
     let message = format!("{counts}, {}: {cause}", consequence(host));
-    Some(Finding::fault(check, message, USE_LINES))
+    Some(Diagnosis::fault(check, message, USE_LINES))
 }
 
 /// slurmctld looks at types and links only where some GPU has cores.
-fn mismatch(setup: &Setup) -> Option<Finding> {
+fn mismatch(setup: &Setup) -> Option<Diagnosis> {
     let (host, devices) = (setup.host, &setup.devices);
     devices.iter().find(|device| device.cores.is_some())?;
     let message = devices.iter().find_map(|device| {
@@ -179,14 +183,14 @@ fn mismatch(setup: &Setup) -> Option<Finding> {
             .then(|| format!("{file} has Type={kind} and slurm.conf spells it {declared}"))
     })?;
     let message = format!("{message}, {}", consequence(host));
-    Some(Finding::fault(Check::GresConf, message, USE_LINES))
+    Some(Diagnosis::fault(DoctorCheck::GresConf, message, USE_LINES))
 }
 
 /// An `AutoDetect=` that does nothing, on a node whose GPUs are listed anyway.
-pub fn idle_detection(setup: &Setup) -> Option<Finding> {
+pub fn idle_detection(setup: &Setup) -> Option<Diagnosis> {
     let failure = Detected::of(setup.host, setup.gres.detection).failure?;
     let message = format!("{failure}, so only the listed files count");
-    Some(Finding::advice(Check::GresConf, message, USE_LINES))
+    Some(Diagnosis::advice(DoctorCheck::GresConf, message, USE_LINES))
 }
 
 /// Why slurmctld refuses a value of `Cores=`, if it does.
@@ -209,7 +213,7 @@ pub fn refusal_of_cores(host: &Host, layout: &Layout, value: &str) -> Option<Str
 }
 
 /// The first `Cores=` that slurmctld refuses, stated or detected.
-pub fn of_cores(setup: &Setup) -> Option<Finding> {
+pub fn of_cores(setup: &Setup) -> Option<Diagnosis> {
     let (host, layout) = (setup.host, setup.layout);
     let of_gpus = setup.devices.iter().filter_map(|device| {
         let (file, cores) = (&device.file, device.cores.as_deref()?);
@@ -224,18 +228,18 @@ pub fn of_cores(setup: &Setup) -> Option<Finding> {
     of_gpus.chain(others).find_map(|(who, cores)| {
         let why = refusal_of_cores(host, layout, cores)?;
         let message = format!("{who} Cores={cores}, {why}, {}", consequence(host));
-        Some(Finding::fault(Check::GresCores, message, USE_LINES))
+        Some(Diagnosis::fault(DoctorCheck::GresCores, message, USE_LINES))
     })
 }
 
 /// `RestrictedCoresPerGPU=` needs that many cores of its own for each GPU.
-pub fn of_restriction(setup: &Setup, count: u32) -> Option<Finding> {
+pub fn of_restriction(setup: &Setup, count: u32) -> Option<Diagnosis> {
     if count == 0 || setup.host.release < release::RESTRICTED_CORES {
         return None;
     }
     let fault = |why: String| {
         let message = format!("RestrictedCoresPerGPU={count}, but {why}, {INVALID}");
-        Some(Finding::fault(Check::GresCores, message, USE_LINES))
+        Some(Diagnosis::fault(DoctorCheck::GresCores, message, USE_LINES))
     };
     if setup.devices.iter().all(|device| device.cores.is_none()) {
         return fault("no GPU has Cores=".into());

@@ -6,7 +6,7 @@ use gpu_affinity_core::slurm::ConfLine;
 use gpu_affinity_core::sys::limits;
 
 use super::Host;
-use crate::commands::doctor::cluster::{Record, field, head, setting};
+use crate::commands::doctor::cluster::{ConfRecord, field, head, setting};
 use crate::commands::doctor::hostlist;
 use crate::commands::doctor::release::{self, Release};
 
@@ -21,7 +21,7 @@ pub struct Declared<'a> {
 }
 
 /// The GPUs of a node's `Gres=`, in its order.
-pub fn declared<'a>(record: &Record<'a>) -> Vec<Declared<'a>> {
+pub fn declared<'a>(record: &ConfRecord<'a>) -> Vec<Declared<'a>> {
     let item = |text: &'a str| {
         // A socket list may follow, as `scontrol show node` prints it.
         let mut parts: Vec<&str> = text.split('(').next()?.split(':').collect();
@@ -173,7 +173,7 @@ impl<'a> Gres<'a> {
     }
 
     /// The lines of other resources, such as NICs, whose `Cores=` slurmctld checks as it does a GPU's.
-    pub fn other_lines(&self, record: &Record) -> Vec<&'a ConfLine> {
+    pub fn other_lines(&self, record: &ConfRecord) -> Vec<&'a ConfLine> {
         let items = record.get("Gres").unwrap_or("").split(',');
         let names: Vec<&str> = items.filter_map(|item| item.split(':').next()).collect();
         // Shares of a GPU take their cores from the GPU.

@@ -4,7 +4,7 @@ use gpu_affinity_core::node::{Core, Node};
 use gpu_affinity_core::sys::{CpuSet, limits};
 
 use super::Host;
-use crate::commands::doctor::cluster::Record;
+use crate::commands::doctor::cluster::ConfRecord;
 use crate::commands::doctor::release;
 
 /// What slurmd takes for a socket, which is the finest grain at which Slurm ties cores to GPUs.
@@ -80,7 +80,7 @@ pub struct Geometry {
 
 impl Geometry {
     /// With the counts that the line leaves out filled in. `None` if they are beyond any machine.
-    pub fn declared(record: &Record) -> Option<Self> {
+    pub fn declared(record: &ConfRecord) -> Option<Self> {
         let number = |key| record.number(key).map(|count| count.max(1));
         let boards = number("Boards").unwrap_or(1);
         let per_socket = number("CoresPerSocket").unwrap_or(1);

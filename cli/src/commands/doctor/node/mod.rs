@@ -15,8 +15,8 @@ use std::path::Path;
 use gpu_affinity_core::node::{Gpu, Node};
 use gpu_affinity_core::sys::CpuSet;
 
-use super::cluster::{Cluster, Record};
-use super::finding::{Check, Finding, USE_LINES};
+use super::cluster::{Cluster, ConfRecord};
+use super::finding::{Diagnosis, DoctorCheck, USE_LINES};
 use super::release::{self, Release};
 use devices::Device;
 use gres::{Declared, Gres};
@@ -26,7 +26,7 @@ use layout::{Geometry, Layout, SocketKind};
 pub struct Host<'a> {
     pub cluster: &'a Cluster,
     /// Its `NodeName=` line.
-    pub record: Record<'a>,
+    pub record: ConfRecord<'a>,
     /// With the TOML's corrections.
     pub machine: &'a Node,
     /// Without them, as Slurm detects it.
@@ -161,7 +161,7 @@ impl<'h, 'a> Setup<'h, 'a> {
     }
 
     /// What is wrong with the GPUs' lines. `best` is the finest layout that Slurm could be given.
-    pub fn findings(&self, best: &Layout) -> Vec<Finding> {
+    pub fn findings(&self, best: &Layout) -> Vec<Diagnosis> {
         if let Some(finding) = acceptance::of_list(self) {
             return vec![finding];
         }
@@ -175,12 +175,12 @@ impl<'h, 'a> Setup<'h, 'a> {
     }
 }
 
-pub fn check(host: &Host) -> Vec<Finding> {
+pub fn check(host: &Host) -> Vec<Diagnosis> {
     let layout = match host.layout() {
         Ok(layout) => layout,
         Err(why) => {
-            return vec![Finding::fault(
-                Check::Sockets,
+            return vec![Diagnosis::fault(
+                DoctorCheck::Sockets,
                 why,
                 "compare with `slurmd -C`",
             )];
@@ -195,12 +195,12 @@ pub fn check(host: &Host) -> Vec<Finding> {
              and near and strict place a job that holds the whole node. With Gres=, jobs could ask for GPUs, and be placed on a part of the node",
             host.cluster.name
         );
-        findings.push(Finding::advice(Check::GresConf, message, USE_LINES));
+        findings.push(Diagnosis::advice(DoctorCheck::GresConf, message, USE_LINES));
         return findings;
     }
     if !host.cluster.lists("GresTypes", "gpu") {
         let message = "GresTypes= in slurm.conf lacks gpu, so no job can ask for one";
-        findings.push(Finding::fault(Check::GresConf, message, USE_LINES));
+        findings.push(Diagnosis::fault(DoctorCheck::GresConf, message, USE_LINES));
     }
     findings.extend(setup.findings(&nearness::best_layout(host, &layout)));
     if acceptance::of_list(&setup).is_none() {

@@ -7,7 +7,7 @@ use super::devices::{Detected, Device, runtime_order};
 use super::gres::Detection;
 use super::layout::{Geometry, Layout, SocketKind, crossed_sockets};
 use super::{Host, Setup};
-use crate::commands::doctor::finding::{Check, Finding, USE_LINES};
+use crate::commands::doctor::finding::{Diagnosis, DoctorCheck, USE_LINES};
 use crate::commands::doctor::release;
 
 /// The layout that matches the hardware, with sockets of this kind. A count of threads or CPUs that
@@ -81,7 +81,7 @@ pub fn best_order<'a, T>(
 
 /// Slurm writes its own GPU numbers into `CUDA_VISIBLE_DEVICES` and the like, unless a device
 /// cgroup hides the other GPUs, or it writes UUIDs.
-pub fn of_order(setup: &Setup) -> Option<Finding> {
+pub fn of_order(setup: &Setup) -> Option<Diagnosis> {
     let (host, devices) = (setup.host, &setup.devices);
     // A MIG instance's number is not its GPU's.
     if setup.has_mig() || !host.shows_device_files() || devices.iter().any(|it| it.gpu.is_none()) {
@@ -102,13 +102,13 @@ pub fn of_order(setup: &Setup) -> Option<Finding> {
     let (slurm, runtime) = (&device.file, gpu.device_file()?);
     let message = format!("Slurm's GPU {index} is {slurm}, but the runtime's is {runtime}");
     Some(match is_confined || are_interchangeable(setup) {
-        true => Finding::advice(
-            Check::GresOrder,
+        true => Diagnosis::advice(
+            DoctorCheck::GresOrder,
             format!("{message}, so SLURM_JOB_GPUS and --gpu-bind's maps count in another order"),
             USE_LINES,
         ),
-        false => Finding::fault(
-            Check::GresOrder,
+        false => Diagnosis::fault(
+            DoctorCheck::GresOrder,
             format!("{message}; without ConstrainDevices, a job is pointed at another job's GPU"),
             USE_LINES,
         ),
@@ -128,13 +128,13 @@ fn are_interchangeable(setup: &Setup) -> bool {
 }
 
 /// The worst thing to say of `Cores=`, for the first GPU that has it.
-pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Finding> {
+pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Diagnosis> {
     let (host, layout) = (setup.host, setup.layout);
     let is_shared = host.is_shared();
     let judge = |device: &Device| {
         let (file, gpu) = (&device.file, device.gpu?);
         let near = Some(host.near(layout, gpu)).filter(|near| !near.is_empty())?;
-        let advice = |why: String| Some(Finding::advice(Check::GresCores, why, USE_LINES));
+        let advice = |why: String| Some(Diagnosis::advice(DoctorCheck::GresCores, why, USE_LINES));
         let attainable = best.declared.widen(&host.near(best, gpu));
         let Some(value) = &device.cores else {
             let matters = is_shared && attainable != best.all();
@@ -152,7 +152,7 @@ pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Finding> {
         if !stated.intersects(&near) {
             let why =
                 format!("{file} has Cores={stated}, but in Slurm's numbering it is near {near}");
-            return Some(Finding::fault(Check::GresCores, why, USE_LINES));
+            return Some(Diagnosis::fault(DoctorCheck::GresCores, why, USE_LINES));
         }
         let whole = layout.declared.widen(&stated);
         let could_be_nearer =
@@ -167,33 +167,33 @@ pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Finding> {
 }
 
 /// What the checks above had to pass over.
-pub fn blind_spots(setup: &Setup) -> Vec<Finding> {
+pub fn blind_spots(setup: &Setup) -> Vec<Diagnosis> {
     let host = setup.host;
     let mut findings = Vec::new();
     let unlocated = host.machine.gpus.iter().filter(|it| it.pci.numa.is_empty());
     let unlocated: Vec<String> = unlocated.map(Gpu::to_string).collect();
     if !unlocated.is_empty() {
-        findings.push(Finding::advice(
-            Check::Locality,
+        findings.push(Diagnosis::advice(
+            DoctorCheck::Locality,
             format!("the firmware does not say which cores are near {}", unlocated.join(", ")),
             "give their NUMA nodes under [devices] in the TOML; `gpu-affinity import` can print them",
         ));
     }
     if let Some(why) = crossed_sockets(host.machine) {
-        findings.push(Finding::advice(
-            Check::Locality,
+        findings.push(Diagnosis::advice(
+            DoctorCheck::Locality,
             format!("{why}, so Slurm cannot keep a job on its GPU's NUMA node"),
             "compare `lscpu` with the real machine, and correct the firmware or the virtual machine's definition",
         ));
     }
     let card = (setup.devices.iter()).find(|it| it.gpu.is_none() && it.file.contains("card"));
     if !host.shows_device_files() {
-        findings.push(Finding::unjudged(
+        findings.push(Diagnosis::unjudged(
             "the machine does not show which device file is which GPU, so gres.conf's order and Cores= were not compared with it",
             "run doctor on the node outside a job, or on a file from `gpu-affinity capture`",
         ));
     } else if let Some(Device { file, .. }) = card {
-        findings.push(Finding::unjudged(
+        findings.push(Diagnosis::unjudged(
             format!("which GPU {file} is was not worked out, so gres.conf's order and Cores= were not compared with it"),
             "list the GPU's /dev/dri/renderD file, which is the one that its runtime opens",
         ));
@@ -203,7 +203,7 @@ pub fn blind_spots(setup: &Setup) -> Vec<Finding> {
         && host.has_plugin("gpu_nvml.so").is_none()
         && order("nvml") != order("nvidia")
     {
-        findings.push(Finding::unjudged(
+        findings.push(Diagnosis::unjudged(
             "AutoDetect=full numbers these GPUs in the runtime's order only if Slurm has NVML, which was not found out",
             "say AutoDetect=nvml, or run doctor on the node",
         ));
