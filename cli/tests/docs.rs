@@ -203,6 +203,7 @@ fn every_page_that_the_code_or_a_sample_names_exists() {
         "cli",
         "plugstack",
         "prolog",
+        "services",
         "packaging",
         "tests",
         "Makefile",

@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{env, panic};
 
 use gpu_affinity_core::sys::child::Child;
-use gpu_affinity_core::sys::logging;
+use gpu_affinity_services::logging;
 use log::error;
 
 use worker::Options;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use gpu_affinity_core::config::Level;
 use gpu_affinity_core::config::{Site, Tables};
 use gpu_affinity_core::health::{self, HealthFinding, Rules};
-use gpu_affinity_core::node::{CACHE_FILE, PeersError, Reader, saved_peers};
+use gpu_affinity_core::node::{CACHE_FILE, PeersError, Reader};
 use gpu_affinity_core::slurm::plugstack::Plugstack;
 use gpu_affinity_core::sys::{Directory, child};
+use gpu_affinity_services::nvml::saved_peers;
 use log::{error, info, warn};
 
 use crate::drain;

@@ -11,13 +11,11 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use super::{cpu, nvidia, vpd};
-use crate::sys::{Directory, Files, deadline};
+use crate::sys::{Directory, Files, deadline, save};
 
 /// Where they are, relative to the root.
 pub const CACHE_FILE: &str = "run/gpu-affinity/machine";
@@ -55,7 +53,7 @@ impl TopologyCache {
     }
 
     pub fn save(&self, directory: &Directory) -> io::Result<()> {
-        replace_file(&directory.0.join(CACHE_FILE), &self.to_text())
+        save::replace_file(&directory.0.join(CACHE_FILE), &self.to_text())
     }
 
     fn to_text(&self) -> String {
@@ -114,32 +112,6 @@ impl TopologyCache {
         let (key, text) = (key.to_owned(), text.to_owned());
         self.0.insert(path.to_owned(), Fact { key, text });
     }
-}
-
-/// Replaces a file whole. Everybody may read it, whatever this process's umask.
-pub(super) fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    create_parent(path)?;
-    let new = path.with_extension(std::process::id().to_string());
-    let mut options = File::options();
-    let mut file = options
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&new)?;
-    let saved = (file.write_all(text.as_bytes()))
-        .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
-        .and_then(|()| fs::rename(&new, path));
-    saved.inspect_err(|_| drop(fs::remove_file(&new)))
-}
-
-/// Creates a file's directory. Everybody may enter it, whatever this process's umask.
-pub(super) fn create_parent(path: &Path) -> io::Result<()> {
-    let parent = path.with_file_name("");
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(&parent)?;
-    fs::set_permissions(parent, Permissions::from_mode(0o755))
 }
 
 /// Reads keys. None of them calls a driver.

@@ -1,12 +1,17 @@
 //! NVIDIA GPUs, from the driver's files in procfs. They list every GPU, whatever the job holds.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde::{Deserialize, Serialize};
 
 use super::gpu::Found;
 use super::{DeviceMinor, Driver, PciAddress, pci};
-use crate::sys::{FileError, Files, files};
+use crate::sys::{Directory, FileError, Files, files};
 
 const ROOT: &str = "proc/driver/nvidia/gpus";
+const BOUND_GPUS: &str = "sys/bus/pci/drivers/nvidia";
 const CAPABILITIES: &str = "proc/driver/nvidia/capabilities";
 
 pub(super) fn discover(
@@ -37,6 +42,27 @@ pub(super) fn discover(
 /// Whether this is one of the driver's files about a GPU. They wait while that GPU is being started.
 pub(super) fn is_gpu_file(path: &str) -> bool {
     path.starts_with(ROOT)
+}
+
+/// The facts that change whenever NVML's answer about NVLinks may have. Reading them does not call the driver.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriverState {
+    /// The inode of the driver's link to each GPU. sysfs never gives a number out twice.
+    bindings: Vec<u64>,
+    minors_with_mig: Vec<u32>,
+}
+
+impl DriverState {
+    /// Reads the state as it is now.
+    pub fn read(root: &Directory) -> Self {
+        let names = root.list(BOUND_GPUS).unwrap_or_default();
+        let links = pci::addresses(&names)
+            .flat_map(|gpu| fs::symlink_metadata(root.0.join(format!("{BOUND_GPUS}/{gpu}"))));
+        Self {
+            bindings: links.map(|link| link.ino()).collect(),
+            minors_with_mig: minors_with_mig(root),
+        }
+    }
 }
 
 /// The device files' numbers of all GPUs that are cut into MIG instances.

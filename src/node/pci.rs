@@ -37,7 +37,8 @@ impl PciAddress {
         addresses(&files.list(DEVICES).unwrap_or_default()).collect()
     }
 
-    pub(super) fn is_nvswitch(self, files: &dyn Files) -> bool {
+    /// Whether the device at this address is an NVSwitch.
+    pub fn is_nvswitch(self, files: &dyn Files) -> bool {
         let has = |name, value: &str| {
             let text = files.text(&format!("{}/{name}", self.sysfs()));
             text.is_ok_and(|text| text == value)

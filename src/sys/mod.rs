@@ -9,10 +9,9 @@ pub mod env;
 pub mod files;
 pub mod host;
 pub mod limits;
-pub mod logging;
 pub mod memory;
-pub(crate) mod nvml_lists;
 pub mod process;
+pub mod save;
 mod text;
 
 pub use cpuset::CpuSet;

@@ -149,7 +149,7 @@ fn a_folder_of_the_library_uses_only_lower_layers() {
 
 #[test]
 fn no_folder_has_a_circle() {
-    for name in PROGRAMS.into_iter().chain(["."]) {
+    for name in PROGRAMS.into_iter().chain([".", "services"]) {
         let imports = imports(workspace().join(name).join("src"));
         assert_eq!(in_circles(&imports), BTreeSet::new(), "{name}");
     }
@@ -159,13 +159,18 @@ fn no_folder_has_a_circle() {
 }
 
 #[test]
-fn no_program_imports_another() {
+fn no_program_imports_another_and_the_plugin_has_only_the_core() {
     for name in PROGRAMS {
         let manifest = fs::read_to_string(workspace().join(name).join("Cargo.toml")).unwrap();
         let ours = manifest
             .lines()
             .filter_map(|line| line.strip_prefix("gpu-affinity-"));
-        let is_other = |line: &&str| !line.starts_with("core.") && !line.starts_with("testkit.");
+        let mut libraries = vec!["core.", "testkit."];
+        // The plugin must not be able to call NVML or syslog.
+        if name != "plugstack" {
+            libraries.push("services.");
+        }
+        let is_other = |line: &&str| !libraries.iter().any(|it| line.starts_with(it));
         assert_eq!(Vec::from_iter(ours.filter(is_other)), [""; 0], "{name}");
     }
 }

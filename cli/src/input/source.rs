@@ -7,9 +7,10 @@ use std::time::Duration;
 use gpu_affinity_core::config::Site;
 use gpu_affinity_core::health::Rules;
 use gpu_affinity_core::network::Network;
-use gpu_affinity_core::node::{DriverTimeout, Node, PeersAnswer, Reader, nvml_peers, saved_peers};
+use gpu_affinity_core::node::{DriverTimeout, Node, PeersAnswer, Reader};
 use gpu_affinity_core::place::{MachineError, correct_machine, read_machine};
 use gpu_affinity_core::sys::{Directory, Env, Files};
+use gpu_affinity_services::nvml::{self, saved_peers};
 
 use crate::input::capture::Capture;
 use crate::input::kind::{Opened, open};
@@ -105,7 +106,7 @@ impl Source {
             Opened::Export(export) => return Ok(export.links.clone()),
             Opened::Capture(capture) => Ok(capture.nvlinks.clone()),
             Opened::Live if !nvidia_pairs(node).is_empty() => {
-                nvml_peers::ask(self.files()?, NVML_SHORT_LIMIT)
+                nvml::peers::ask(self.files()?, NVML_SHORT_LIMIT)
                     .map(|peers| links::counts(node, &peers))
                     .map_err(|error| error.to_string())
             }
@@ -122,8 +123,8 @@ impl Source {
             Opened::Live => Some(
                 match (saved_peers::load(&Directory::live()), self.timeout()) {
                     (Some(saved), _) => Ok(saved),
-                    (None, Some(_)) => nvml_peers::ask(self.files()?, NVML_SHORT_LIMIT),
-                    (None, None) => nvml_peers::ask(self.files()?, NVML_LONG_LIMIT),
+                    (None, Some(_)) => nvml::peers::ask(self.files()?, NVML_SHORT_LIMIT),
+                    (None, None) => nvml::peers::ask(self.files()?, NVML_LONG_LIMIT),
                 },
             ),
             Opened::Directory(_) | Opened::Export(_) => None,

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use gpu_affinity_core::node::GpuIndex;
-use gpu_affinity_core::node::nvml::{Accounts, NvmlError, Query};
 use gpu_affinity_core::sys::calls::cpu_time_of_children;
 use gpu_affinity_core::worker::config::WatcherConfig;
+use gpu_affinity_services::nvml::{Accounts, NvmlError, Query};
 
 use crate::pace::SIDE_REST;
 use crate::process::WatchedProcess;

@@ -4,9 +4,9 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use gpu_affinity_core::sys::logging;
 use gpu_affinity_core::worker::WATCHER_VERSION;
 use gpu_affinity_core::worker::config::WatcherConfig;
+use gpu_affinity_services::logging;
 
 const USAGE: &str = "the plugin starts this program for a step; to place one worker by hand, \
     use `gpu-affinity exec -- CMD`";

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use gpu_affinity_core::node::nvml::NvmlError;
 use gpu_affinity_core::sys::{Directory, bind, calls, process};
 use gpu_affinity_core::worker::config::WatcherConfig;
 use gpu_affinity_core::worker::policy::Policy;
+use gpu_affinity_services::nvml::NvmlError;
 
 use crate::binding::Binding;
 use crate::context::StepContext;

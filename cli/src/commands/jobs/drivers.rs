@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use gpu_affinity_core::node::GpuUsage;
-use gpu_affinity_core::node::nvml::{Accounts, NvmlError, Query};
 use gpu_affinity_core::node::{GpuIndex, Node, Vendor};
 use gpu_affinity_core::sys::{Directory, Files, Pid, printable};
 use gpu_affinity_core::worker::driver::{OpenDevices, kernel_usage};
+use gpu_affinity_services::nvml::{Accounts, NvmlError, Query};
 
 /// NVML takes seconds to start where the GPUs are not in persistence mode.
 const NVML_LIMIT: Duration = Duration::from_secs(10);

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use gpu_affinity_core::config::{Action, HealthCheck};
 use gpu_affinity_core::health;
-use gpu_affinity_core::node::{PeersAnswer, nvml_peers};
+use gpu_affinity_core::node::PeersAnswer;
 use gpu_affinity_core::sys::child::{Child, answer, answer_in_time};
 use gpu_affinity_core::sys::printable;
+use gpu_affinity_services::nvml;
 use indicatif::ProgressBar;
 use itertools::Itertools;
 use serde_json::json;
@@ -95,7 +96,7 @@ fn ask_nvml(bench: &Bench) -> Option<PeersAnswer> {
     if links::nvidia_pairs(&bench.node).is_empty() {
         return None;
     }
-    let answer = nvml_peers::ask(bench.source.files().ok()?, bench.limit);
+    let answer = nvml::peers::ask(bench.source.files().ok()?, bench.limit);
     if let Err(why) = &answer {
         print_stderr(&format!("the NVLinks were not counted: {why}"));
     }

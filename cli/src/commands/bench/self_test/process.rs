@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use gpu_affinity_core::node::GpuIndex;
-use gpu_affinity_core::node::nvml::{Accounts, Query};
 use gpu_affinity_core::sys::child::{Child, answer};
 use gpu_affinity_core::sys::{CpuSet, Directory, Files, Pid, bind, counted, printable, process};
 use gpu_affinity_core::worker::driver::{OpenDevices, really_used};
+use gpu_affinity_services::nvml::{Accounts, Query};
 
 use super::child::{self, Event, PINNED_KIB, Started};
 use super::line::{Line, Trial};

@@ -22,7 +22,7 @@ type List = unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut Entry) -> c_int;
 
 /// The processes on a device of the NVML that was loaded under this name, each with its bytes where
 /// those are known. `None` if NVML gives an error.
-pub(crate) fn processes(library: &OsStr, device: &Device) -> Option<Vec<(i32, Option<u64>)>> {
+pub(super) fn processes(library: &OsStr, device: &Device) -> Option<Vec<(i32, Option<u64>)>> {
     // SAFETY: the library is loaded already, so none of its code runs.
     let library = unsafe { Library::new(library) }.ok()?;
     let call = |name: String| {

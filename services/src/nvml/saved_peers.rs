@@ -7,25 +7,24 @@
 //! Only an answer that covers every GPU is saved. It holds until the next boot, until the driver binds
 //! a GPU anew, as it does when it is reloaded, or until a GPU enters or leaves MIG.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
+use gpu_affinity_core::node::{DriverState, NvidiaPeers, PciAddress, PeersAnswer};
+use gpu_affinity_core::sys::calls::exit_now;
+use gpu_affinity_core::sys::child::{self, Child};
+use gpu_affinity_core::sys::{Directory, Files, save};
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::{set_parent_process_death_signal, setsid};
 use serde::{Deserialize, Serialize};
 
-use super::nvml_peers::{self, ask_in_this_process, failed, wait_for_answer};
-use super::{NvidiaPeers, PciAddress, PeersAnswer, cache, nvidia, pci};
-use crate::sys::calls::exit_now;
-use crate::sys::child::{self, Child};
-use crate::sys::{Directory, Files};
+use super::peers::{self, ask_in_this_process, failed, wait_for_answer};
 
 const ANSWER_FILE: &str = "run/gpu-affinity/nvidia-peers";
 const LOCK_FILE: &str = "run/gpu-affinity/nvidia-peers.lock";
-const BOUND_GPUS: &str = "sys/bus/pci/drivers/nvidia";
 /// A child that has had no answer for this long ends, so that a later run can try again, and so that
 /// it does not keep the driver from being unloaded.
 const CHILD_LIMIT: Duration = Duration::from_secs(600);
@@ -35,26 +34,6 @@ const STILL_WAITING: &str = "it is still starting, as it does without persistenc
 struct Saved {
     driver: DriverState,
     peers: NvidiaPeers,
-}
-
-/// What changes when the answer may have. Reading it does not call the driver.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
-struct DriverState {
-    /// The inode of the driver's link to each GPU. sysfs never gives a number out twice.
-    bindings: Vec<u64>,
-    minors_with_mig: Vec<u32>,
-}
-
-impl DriverState {
-    fn read(root: &Directory) -> Self {
-        let names = root.list(BOUND_GPUS).unwrap_or_default();
-        let links = pci::addresses(&names)
-            .flat_map(|gpu| fs::symlink_metadata(root.0.join(format!("{BOUND_GPUS}/{gpu}"))));
-        Self {
-            bindings: links.map(|link| link.ino()).collect(),
-            minors_with_mig: nvidia::minors_with_mig(root),
-        }
-    }
 }
 
 /// The saved answer, if there is one that still holds.
@@ -83,7 +62,7 @@ pub fn load_or_ask(root: &Directory, gpus: &[PciAddress], deadline: Instant) -> 
             Ok(None) if left.is_zero() => return Err(failed(STILL_WAITING)),
             Ok(None) => thread::sleep(left.min(Duration::from_millis(20))),
             // Whoever cannot make the lock cannot save an answer either, and so leaves no child.
-            Err(_) => return nvml_peers::ask(root, left),
+            Err(_) => return peers::ask(root, left),
         }
     }
 }
@@ -91,7 +70,7 @@ pub fn load_or_ask(root: &Directory, gpus: &[PciAddress], deadline: Instant) -> 
 /// `None` while another process has the lock. No other user can open the file, and so hold it.
 fn try_lock(root: &Directory) -> io::Result<Option<File>> {
     let path = root.0.join(LOCK_FILE);
-    cache::create_parent(&path)?;
+    save::create_parent(&path)?;
     let mut options = File::options();
     let lock = options.append(true).create(true).mode(0o600).open(path)?;
     match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
@@ -116,7 +95,7 @@ fn ask_and_save(
             && let Ok(text) = serde_json::to_string(&Saved { driver, peers })
         {
             // If this fails, the next run asks again.
-            let _ = cache::replace_file(&root.0.join(ANSWER_FILE), &text);
+            let _ = save::replace_file(&root.0.join(ANSWER_FILE), &text);
         }
         child::answer(&answer);
     };

@@ -3,6 +3,10 @@
 //! A sick driver can hang or crash whoever calls it, so only a forked child loads the library. The
 //! plugin never asks.
 
+mod lists;
+pub mod peers;
+pub mod saved_peers;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
@@ -10,16 +14,15 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use gpu_affinity_core::node::{Gpu, GpuIndex, GpuUsage, Vendor};
+use gpu_affinity_core::sys::child::Child;
+use gpu_affinity_core::sys::{Directory, Files, Pid, Process, child, process};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError as Code;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Gpu, GpuIndex, GpuUsage, Vendor};
-use crate::sys::child::Child;
-use crate::sys::{Directory, Files, Pid, Process, child, nvml_lists, process};
-
-pub(super) const LIBRARY: &str = "libnvidia-ml.so.1";
+const LIBRARY: &str = "libnvidia-ml.so.1";
 /// The start of the name of MPS's server, which holds a context for its clients on each GPU.
 const MPS_SERVER: &str = "nvidia-cuda-mps";
 /// From this version on, the driver names each process by its number in the caller's PID namespace.
@@ -143,10 +146,7 @@ impl Accounts {
             let mut accounts = Self::default();
             for (gpu, found) in (0..).map(GpuIndex).zip(gpus).filter(is_asked) {
                 let device = nvml.device_by_pci_bus_id(found.pci.address.to_string());
-                let Some(listed) = device
-                    .ok()
-                    .and_then(|it| nvml_lists::processes(library, &it))
-                else {
+                let Some(listed) = device.ok().and_then(|it| lists::processes(library, &it)) else {
                     accounts.unknown.push(gpu);
                     continue;
                 };

@@ -5,15 +5,15 @@
 use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
+use gpu_affinity_core::node::{FarEnd, NvidiaPeers, PciAddress, PeersAnswer, PeersError};
+use gpu_affinity_core::sys::Files;
+use gpu_affinity_core::sys::child::{self, Child};
 use itertools::Itertools;
 use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus};
 use nvml_wrapper::error::NvmlError as Code;
 use nvml_wrapper::{Device, Nvml};
 
-use super::nvml::LIBRARY;
-use super::{FarEnd, NvidiaPeers, PciAddress, PeersAnswer, PeersError};
-use crate::sys::Files;
-use crate::sys::child::{self, Child};
+use super::LIBRARY;
 
 /// Twice Blackwell's count. NVML rejects the numbers that a GPU does not have.
 const LINKS: u32 = 36;
