@@ -13,8 +13,8 @@ use slurm_spank::{Context, SpankHandle};
 
 use crate::{client_variables, passive, slurm, sys};
 
-/// Before the options are parsed. `help` is answered here, since srun would next ask for a command
-/// and sbatch wait for a script.
+/// Called before the options are parsed. `help` is answered here, because srun would next ask for a
+/// command, and sbatch would wait for a script.
 pub fn start(spank: &mut SpankHandle) {
     slurm::register_option(spank);
     if let Some(text) = srun::long_option(&own_arguments(), slurm::OPTION) {
@@ -26,15 +26,17 @@ pub fn start(spank: &mut SpankHandle) {
     }
 }
 
-/// After the options are parsed.
+/// Called after the options are parsed.
 pub fn check(spank: &SpankHandle, context: Context) {
-    let later = passive::RELEASE.get().copied();
+    let unknown_release = passive::RELEASE.get().copied();
     let arguments = slurm::arguments(spank).unwrap_or(Arguments {
         disable: true,
         ..Arguments::default()
     });
     let text = slurm::option(spank, &Env::new());
-    text.iter().for_each(|text| exit_on_help(text));
+    if let Some(text) = &text {
+        exit_on_help(text);
+    }
     let spec = match text.map(|text| text.parse::<Spec>()) {
         _ if arguments.disable => None,
         // Under `optional`, Slurm would ignore a returned error and submit the job.
@@ -45,7 +47,7 @@ pub fn check(spank: &SpankHandle, context: Context) {
         Some(Ok(spec)) => Some(spec),
         None => None,
     };
-    match (later, &spec) {
+    match (unknown_release, &spec) {
         (Some(release), Some(spec)) => passive::refuse_strict(release, spec),
         (None, _) if context == Context::Local => pass_hints(&arguments, spec.as_ref()),
         _ => {}
@@ -73,7 +75,8 @@ fn own_arguments() -> Vec<String> {
 fn pass_hints(arguments: &Arguments, spec: Option<&Spec>) {
     static PASSED: Once = Once::new();
     PASSED.call_once(|| {
-        let (words, env) = (&own_arguments(), &env::own());
+        let words = &own_arguments();
+        let env = &env::own();
         let srun = Srun {
             words,
             env,
@@ -94,7 +97,8 @@ fn pass_hints(arguments: &Arguments, spec: Option<&Spec>) {
     });
 }
 
-/// By this host's copy of the TOML. If that cannot be read, the nodes' may ask for any mode.
+/// The strongest mode that the step could get, going by this host's copy of the TOML. If that copy
+/// cannot be read, the answer is `strict`, since the nodes' copies may ask for any mode.
 fn strongest_mode(srun: &Srun) -> Mode {
     let named = srun.arguments.config.as_deref();
     let read = || {
@@ -102,7 +106,7 @@ fn strongest_mode(srun: &Srun) -> Mode {
         Some(srun.strongest_mode(&site))
     };
     let mode = match named {
-        // It may be on a file server that srun does not otherwise need.
+        // A TOML that `config=` names may be on a file server that srun does not otherwise need.
         Some(_) => child::answer_in_time(PATIENCE, read).unwrap_or(None),
         None => read(),
     };

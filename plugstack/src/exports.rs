@@ -1,8 +1,8 @@
 //! The symbols that Slurm looks up, and the release that the plugin declares to it.
 //!
-//! slurm-spank's macro would make the release a constant, and export all twelve hooks. Slurm starts
-//! a process for each job's prolog and epilog if it finds those, and under `contain_spank` one for
-//! each call of some others.
+//! slurm-spank's macro would make the release a constant, and export all twelve hooks. That has a
+//! cost: Slurm starts a process for each job's prolog and epilog if it finds their hooks, and under
+//! `contain_spank` it starts a process for each call of some other hooks.
 #![allow(unsafe_code, non_upper_case_globals)]
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_long, c_void};
@@ -16,7 +16,8 @@ use slurm_spank::{init_spank_handle, spank_callback_with_globals};
 
 use super::{GpuAffinity, passive, sys};
 
-/// The one release that this build is for, checked or not, if `SLURM_VERSION` names one.
+/// If `SLURM_VERSION` is set at build time, the only release that this build is for. It need not be
+/// in `CHECKED`.
 const PINNED: Option<Release> = match option_env!("SLURM_VERSION") {
     Some(text) if !text.is_empty() => {
         Some(Release::parse(text).expect("SLURM_VERSION is not a release such as 24.11"))
@@ -71,7 +72,8 @@ fn host_release() -> Option<Release> {
     release_of_loaded_plugins().or_else(release_of_installed_plugins)
 }
 
-/// Most of Slurm's programs load some before any SPANK plugin, to authenticate for one.
+/// Most of Slurm's programs load some of Slurm's own plugins before any SPANK plugin, for example to
+/// authenticate.
 fn release_of_loaded_plugins() -> Option<Release> {
     extern "C" fn note(object: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
         // SAFETY: the loader passes a live description.
@@ -83,20 +85,18 @@ fn release_of_loaded_plugins() -> Option<Release> {
         0
     }
     let mut names: Vec<CString> = Vec::new();
-    // SAFETY: `note` takes the pointer for what it is.
+    // SAFETY: `note` casts the pointer back to the type of `names`.
     unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
     names.iter().find_map(|name| {
-        let (name, flags) = (
-            OsStr::from_bytes(name.to_bytes()),
-            RTLD_LAZY | libc::RTLD_NOLOAD,
-        );
+        let name = OsStr::from_bytes(name.to_bytes());
+        let flags = RTLD_LAZY | libc::RTLD_NOLOAD;
         // SAFETY: it is loaded already, so none of its code runs.
         declared_release(&unsafe { Library::open(Some(name), flags) }.ok()?)
     })
 }
 
-/// The process that runs other plugins' job prologs and epilogs has loaded none. They are installed
-/// beside Slurm's library.
+/// The process that runs other plugins' job prologs and epilogs has loaded none of Slurm's own plugins.
+/// So one is loaded here, from the directory of Slurm's library.
 fn release_of_installed_plugins() -> Option<Release> {
     let library = sys::file_with(host_symbol(c"spank_context"));
     let directory = library.parent().filter(|it| it.is_absolute())?;

@@ -18,10 +18,10 @@ use crate::watcher_program::WatcherProgram;
 /// The exit code of a refused task: `EX_CONFIG` of sysexits.h.
 pub const REFUSED: i32 = 78;
 
-/// A step on its way to its tasks.
+/// A step that is being launched, and all that its tasks need to know.
 pub struct Launch {
     pub step: Step,
-    /// That of the job's owner.
+    /// The uid of the job's owner.
     pub uid: Option<u32>,
     pub started: Instant,
     /// What srun found in the command. A batch script is searched by its task.
@@ -37,18 +37,19 @@ pub struct Launch {
 
 /// What is to be done for the step's tasks.
 pub enum LaunchAction {
-    /// It has no GPU, or the plugin is disabled.
+    /// The step has no GPU, or the plugin is disabled.
     Nothing,
-    /// Its mode is `off`.
+    /// The step's mode is `off`.
     Off,
+    /// The tasks are placed on this machine.
     Place(Node, Network),
     /// Slurm knows of no GPU, so the step may use any or none. Only a watcher is started.
     Watch(Node),
-    /// It cannot be placed.
+    /// The step cannot be placed.
     Broken(LaunchError),
 }
 
-/// The plugin's own trouble, which leaves a step as Slurm made it.
+/// A failure of the plugin itself, which leaves a step as Slurm made it.
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum LaunchError {
@@ -75,7 +76,7 @@ impl Launch {
         )
     }
 
-    /// Whether the plugin's own trouble fails the step.
+    /// Whether the user typed `strict`. Only then does a failure of the plugin itself fail the step.
     pub fn user_typed_strict(&self) -> bool {
         self.settings.typed_mode == Some(Mode::Strict)
     }

@@ -1,7 +1,7 @@
 //! The SPANK plugin behind `--gpu-affinity`: its hooks, in the order that Slurm calls them.
 //!
-//! No hook returns an error. Before `task_init` that can drain the node, and under `optional` it is
-//! ignored. Trouble is kept for `task_init`, where a task can end itself.
+//! No hook returns an error. Before `task_init` an error can drain the node, and under `optional` Slurm
+//! ignores it. So a failure is remembered until `task_init`, where a task can end itself.
 
 mod client;
 mod client_variables;
@@ -23,7 +23,7 @@ use slurm_spank::{Context, Plugin, SpankHandle};
 
 #[derive(Default)]
 struct GpuAffinity {
-    /// From `init` until `init_post_opt`.
+    /// Held from `init` until `init_post_opt`.
     node_files: Option<root::NodeFiles>,
     /// In a task: its root directory before any plugin's `task_init`.
     root_directory: Option<container::RootDirectory>,
@@ -39,7 +39,8 @@ type HookResult = Result<(), Box<dyn Error>>;
 #[allow(unsafe_code)]
 unsafe impl Plugin for GpuAffinity {
     fn setup(&mut self, _: &mut SpankHandle) -> HookResult {
-        // Each hook reports a panic in its own way. This reaches only the plugin's copy of Rust.
+        // Each hook reports a panic in its own way. This setting affects only the plugin's copy of
+        // Rust's standard library.
         panic::set_hook(Box::new(|_| {}));
         Ok(())
     }
@@ -58,7 +59,7 @@ unsafe impl Plugin for GpuAffinity {
         })
     }
 
-    /// In a client, as the user: checks the SPEC. In slurmstepd, as root: reads the node, once.
+    /// In a client, as the user: checks the SPEC. In slurmstepd, as root: reads the machine, once.
     fn init_post_opt(&mut self, spank: &mut SpankHandle) -> HookResult {
         hook(|| match spank.context() {
             Ok(context @ (Context::Local | Context::Allocator)) => client::check(spank, context),
@@ -73,7 +74,9 @@ unsafe impl Plugin for GpuAffinity {
     /// In each task, as root, just after its fork: notes its root directory.
     fn task_init_privileged(&mut self, _: &mut SpankHandle) -> HookResult {
         hook(|| {
-            if (self.step.as_ref()).is_some_and(|(root, _)| root.launch.is_active()) {
+            if let Some((root, _)) = &self.step
+                && root.launch.is_active()
+            {
                 self.root_directory = container::RootDirectory::current();
             }
         })
@@ -81,21 +84,31 @@ unsafe impl Plugin for GpuAffinity {
 
     /// In slurmstepd, as root, for each task while all are held: settles the step's cores.
     fn task_post_fork(&mut self, spank: &mut SpankHandle) -> HookResult {
-        let root = self.step.as_mut().map(|(root, _)| root);
-        hook(|| root.into_iter().for_each(|it| it.task_forked(spank)))
+        hook(|| {
+            if let Some((root, _)) = &mut self.step {
+                root.task_forked(spank);
+            }
+        })
     }
 
     /// In each task, as the user, just before its program: plans, and binds or refuses.
     fn task_init(&mut self, spank: &mut SpankHandle) -> HookResult {
-        let start = |(root, page): &(root::Root, _)| task::start(&root.launch, page, spank);
+        let start = || {
+            if let Some((root, page)) = &self.step {
+                task::start(&root.launch, page, spank);
+            }
+        };
         let before = self.root_directory.take();
-        container::outside(before, || hook(|| self.step.iter().for_each(start)))
+        container::outside(before, || hook(start))
     }
 
     /// In slurmstepd, as root, as each task ends: after the last, ends the watcher and logs its numbers.
     fn task_exit(&mut self, spank: &mut SpankHandle) -> HookResult {
-        let root = self.step.as_mut().map(|(root, _)| root);
-        hook(|| root.into_iter().for_each(|it| it.task_ended(spank)))
+        hook(|| {
+            if let Some((root, _)) = &mut self.step {
+                root.task_ended(spank);
+            }
+        })
     }
 
     fn report_error(&self, _: &mut SpankHandle, error: &dyn Error) {
@@ -103,12 +116,13 @@ unsafe impl Plugin for GpuAffinity {
     }
 }
 
+/// Runs the body of a hook. A panic is logged, and the hook always succeeds.
 fn hook(work: impl FnOnce()) -> HookResult {
     guarded(work).unwrap_or_else(|panic| slurm::log_error(&panic));
     Ok(())
 }
 
-/// Turns a panic into a message. One that reached slurm-spank would poison its lock, and under
+/// Turns a panic into a message. A panic that reached slurm-spank would poison its lock, and under
 /// `required` drain the node.
 fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {

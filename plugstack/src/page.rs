@@ -24,10 +24,10 @@ const WAITING: u32 = 0;
 const COMPLETE: u32 = 1;
 const TIMED_OUT: u32 = 2;
 
-/// What only one of a step's tasks does on each node.
+/// A chore: work that only one of a step's tasks does on each node.
 #[derive(Debug, Clone, Copy)]
 pub enum OncePerNode {
-    /// Telling of a refusal or an error.
+    /// Reporting a refusal or an error.
     Explain,
     /// Writing the step's line in the log.
     Log,
@@ -42,7 +42,7 @@ const CHORES: usize = OncePerNode::Cancel as usize + 1;
 #[derive(Default)]
 pub struct Writer(&'static [AtomicU8]);
 
-/// The tasks' end. It has no page if none could be mapped.
+/// The tasks' end. It holds `None` if the page could not be mapped.
 #[derive(Default)]
 pub struct Reader(Option<Page>);
 
@@ -88,22 +88,26 @@ impl Reader {
         let Some(page) = &self.0 else {
             return PeerGpus::Missing;
         };
-        let ([arrived, state], slots) = (
-            &page.meetings[CHORES],
-            page.parts[CHORES * SET_BYTES..].chunks(SET_BYTES),
-        );
+        let [arrived, state] = &page.meetings[CHORES];
+        let slots = page.parts[CHORES * SET_BYTES..].chunks(SET_BYTES);
         store(page.part(CHORES + rank), &gpus);
         let is_last = arrived.fetch_add(1, SeqCst) as usize + 1 == slots.len();
         if !is_last {
             wait(state, limit);
         }
         finish(state, if is_last { COMPLETE } else { TIMED_OUT });
-        let each = (state.load(SeqCst) == COMPLETE).then(|| slots.map(load).collect());
-        each.flatten().map_or(PeerGpus::Missing, PeerGpus::Met)
+        if state.load(SeqCst) != COMPLETE {
+            return PeerGpus::Missing;
+        }
+        match slots.map(load).collect() {
+            Some(gpus_by_task) => PeerGpus::Met(gpus_by_task),
+            None => PeerGpus::Missing,
+        }
     }
 
     /// Lets one task do a chore: the first to call, or without a page the first by rank. The others
-    /// wait at most `limit` for its result, also because their exit could get it killed first.
+    /// wait at most `limit` for the result. The wait also keeps them from exiting early, which could make
+    /// Slurm kill the task that is doing the chore.
     pub fn once<T: Serialize + DeserializeOwned>(
         &self,
         chore: OncePerNode,
@@ -112,9 +116,10 @@ impl Reader {
         work: impl FnOnce() -> T,
     ) -> Option<T> {
         let Some(page) = &self.0 else {
-            return (rank == 0).then(work);
+            return if rank == 0 { Some(work()) } else { None };
         };
-        let ([callers, state], part) = (&page.meetings[chore as usize], page.part(chore as usize));
+        let [callers, state] = &page.meetings[chore as usize];
+        let part = page.part(chore as usize);
         if callers.fetch_add(1, SeqCst) == 0 {
             store(part, &work());
             finish(state, COMPLETE);
@@ -144,7 +149,7 @@ fn wait(state: &AtomicU32, limit: Duration) {
     }
 }
 
-/// Only the first call for a state has an effect.
+/// Sets the state and wakes the tasks that wait on it. Only the first call for a state has an effect.
 fn finish(state: &AtomicU32, result: u32) {
     if state
         .compare_exchange(WAITING, result, SeqCst, SeqCst)

@@ -1,6 +1,6 @@
-//! On a Slurm that is later than the plugin knows, it accepts its option and does nothing else.
+//! On a Slurm release that is newer than the plugin knows, the plugin only accepts its option.
 //!
-//! Nobody has checked what such a Slurm's calls mean, so none is made about a step.
+//! Nobody has checked what that release's calls mean, so the plugin makes no call about a step.
 
 use std::sync::OnceLock;
 
@@ -10,14 +10,14 @@ use gpu_affinity_core::sys::calls::exit_now;
 
 use crate::slurm;
 
-/// Slurm's release, if it is such a one. It is set while the plugin is loaded.
+/// Slurm's release, if it is newer than the plugin knows. It is set while the plugin is being loaded.
 pub static RELEASE: OnceLock<Release> = OnceLock::new();
 
 fn reason(release: Release) -> String {
     format!("Slurm {release} is later than this plugin knows, so it places nothing")
 }
 
-/// In slurmstepd: the step's one line.
+/// In slurmstepd: logs the step's only line.
 pub fn log(release: Release) {
     slurm::log(&format!("{}; install a newer package", reason(release)));
 }

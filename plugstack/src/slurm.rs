@@ -40,7 +40,7 @@ pub fn arguments(spank: &SpankHandle) -> Result<Arguments, String> {
     Arguments::parse(&arguments.map_err(|error| format!("plugstack.conf: {error}"))?)
 }
 
-/// The step, on a node.
+/// Reads the step. Only for slurmstepd.
 pub fn step(spank: &SpankHandle) -> Result<Step, slurm_spank::SpankError> {
     Ok(Step {
         job: spank.job_id()?,
@@ -87,14 +87,14 @@ pub fn change_env(spank: &SpankHandle, changes: &Changes) -> Result<(), EnvError
     })
 }
 
-/// To the slurmd log only.
+/// Writes to the slurmd log only.
 pub fn log(message: &str) {
     with_prefix(message)
         .lines()
         .for_each(|line| spank_log(LogLevel::Info, line));
 }
 
-/// One of a step's two lines: to the slurmd log, and to the file of `log=`.
+/// Writes one of a step's two lines to the slurmd log, and to the file of `log=`.
 pub fn log_step(line: &str) {
     log(line);
     if let Some(pipe) = LOGGER.get() {
@@ -108,20 +108,20 @@ pub fn copy_step_lines_to(pipe: PipeWriter) {
     LOGGER.get_or_init(|| pipe);
 }
 
-/// To the log, as an error. From `task_init` on, Slurm shows the user these too.
+/// Writes an error to the log. From `task_init` on, Slurm shows the user these too.
 pub fn log_error(message: &str) {
     with_prefix(message)
         .lines()
         .for_each(|line| spank_log(LogLevel::Error, line));
 }
 
-/// From slurmstepd to the user, and to the log. Slurm does not wait long for a user's full pipe.
+/// Writes from slurmstepd to the user, and to the log. Slurm does not wait long for a user's full pipe.
 pub fn tell_user(message: &str) {
     slurm_spank_log(with_prefix(message).trim_end());
 }
 
-/// To the stderr of a client or a task, in one piece. The standard library's has a lock, which a
-/// fork could have copied while it was held.
+/// Writes to the stderr of a client or a task, in one piece. The standard library's stderr is avoided
+/// because it has a lock, which a fork could have copied while it was held.
 pub fn print_stderr(message: &str) {
     if rustix::io::write(rustix::stdio::stderr(), with_prefix(message).as_bytes()).is_err() {
         log(message);

@@ -10,7 +10,7 @@ use crate::sys::{hold, is_same_file, path_of, plugin_file};
 
 #[derive(Default)]
 pub struct WatcherProgram {
-    /// Its real path on the node, or else where it should be.
+    /// The program's real path on the node. If the program is missing, the path where it should be.
     pub path: PathBuf,
     file: Option<OwnedFd>,
 }
@@ -30,7 +30,7 @@ impl WatcherProgram {
         self.file.as_ref().map(AsRawFd::as_raw_fd)
     }
 
-    /// A path by which this process can run it.
+    /// A path by which this process can run the program.
     pub fn path_from_here(&self) -> PathBuf {
         match &self.file {
             Some(file) if !is_same_file(file, &self.path) => path_of(file),

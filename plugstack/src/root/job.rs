@@ -10,13 +10,14 @@ use slurm_spank::SpankHandle;
 
 use crate::launch::Launch;
 
-/// A name service may be a server that does not answer.
+/// The timeout for looking up a user's name. The name service may be a server that does not answer.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 
-/// Slurm's `NO_VAL`.
+/// Slurm's `NO_VAL`: the array index of a job that is not in an array.
 const NO_ELEMENT: u32 = 0xffff_fffe;
 
-/// After the last task has ended. Only then does Slurm show root the count of restarts.
+/// The step's run time, array index and restarts. Call this after the last task has ended, since only
+/// then does Slurm show root the count of restarts.
 pub fn usage(launch: &Launch, spank: &SpankHandle) -> StepRun {
     let number = |name| spank.getenv_lossy(name).ok()??.parse().ok();
     let array = spank
@@ -30,7 +31,7 @@ pub fn usage(launch: &Launch, spank: &SpankHandle) -> StepRun {
     }
 }
 
-/// The name of `uid` is looked up only if the site has words for some user.
+/// Describes the step's job. The name of `uid` is looked up only if the TOML has `[users]`.
 pub fn identify(step: &Step, uid: Option<u32>, site: &Site, warnings: &mut Vec<String>) -> Job {
     let mut job = step.job_by_variables();
     if !site.users.is_empty() {

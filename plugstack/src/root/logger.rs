@@ -21,16 +21,17 @@ use crate::slurm;
 const MOST_LINES: usize = 2;
 const MOST_BYTES: u64 = 4096;
 
+/// slurmstepd's handle on the child.
 pub struct Logger {
     path: PathBuf,
-    /// Dropping it would kill it, and it may not have written the last line yet.
+    /// Never dropped, because that would kill the child, which may not have written the last line yet.
     child: ManuallyDrop<Child>,
     /// While this is open, a line for a logger that has died raises no SIGPIPE.
     _lines: PipeReader,
 }
 
 impl Logger {
-    /// Starts one if the site has asked for the file. From then on it gets [`slurm::log_step`]'s lines.
+    /// Starts the child if the site has set `log=`. From then on it gets [`slurm::log_step`]'s lines.
     pub fn start(arguments: &Arguments) -> Option<Self> {
         // This is slurmstepd's own variable. The job's could be forged.
         let node = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host::name());
@@ -65,10 +66,10 @@ fn report(path: &Path, why: &str) {
     slurm::log(&format!("cannot write {}: {why}", path.display()));
 }
 
-/// In the child, until the second line or the end of slurmstepd.
+/// Runs in the child, and copies lines to the file until the second line or the end of slurmstepd.
 fn copy_lines(lines: &PipeReader, path: &Path) {
     let _ = rustix::process::set_parent_process_death_signal(None);
-    // On cgroup v1 it is in the job's freezer, which Slurm could then not remove.
+    // On cgroup v1 the child leaves the job's freezer cgroup, which Slurm could otherwise not remove.
     let freezer = "/sys/fs/cgroup/freezer/cgroup.procs";
     if let Ok(mut members) = OpenOptions::new().write(true).open(freezer) {
         let _ = members.write_all(b"0");

@@ -12,7 +12,7 @@ use gpu_affinity_core::sys::Env;
 
 use crate::slurm;
 
-/// The machine for a step with these variables, under one time limit. What is learnt is cached.
+/// Reads the machine for a step with these variables, under one time limit, and updates the cache.
 pub fn read(
     site: &Site,
     env: &Env,
@@ -33,8 +33,10 @@ pub fn read(
     found
 }
 
-/// Slurm waits for a step's cgroup to empty, and drains the node if it does not. So readers that
-/// are stuck go to the `system` cgroup beside the jobs, where slurmstepd itself goes at its end.
+/// Moves children that may outlive the step, such as stuck readers, out of the step's cgroup.
+///
+/// Slurm waits for a step's cgroup to empty, and drains the node if it does not. So these children
+/// go to the `system` cgroup beside the jobs, where slurmstepd itself goes at its end.
 /// On cgroup v1 Slurm does not wait for slurmstepd's own cgroup.
 pub fn move_out_of_step(readers: &[i32]) {
     let Some(step) = StepCgroup::own().filter(|step| step.unified) else {

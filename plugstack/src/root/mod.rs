@@ -24,21 +24,23 @@ use crate::page;
 pub struct Root {
     pub launch: Launch,
     arguments: Arguments,
-    /// The user's words.
+    /// The SPEC that the user gave.
     spec: Option<Spec>,
     page: page::Writer,
     /// The tasks' processes, as they are forked.
     pids: Vec<i32>,
+    /// How many tasks have ended.
     ended: usize,
     lock: Option<cores::JobLock>,
     logger: Option<logger::Logger>,
 }
 
 impl Root {
-    /// After each fork. The tasks are held until the last call returns.
+    /// Called after each fork. The tasks are held until the last call returns.
     pub fn task_forked(&mut self, spank: &SpankHandle) {
         self.pids.extend(spank.task_pid().ok());
-        // Slurm binds each task just before its call, and fails if the cpuset has changed by then.
+        // The cores are chosen only in the last call. Slurm binds each task just before that task's call,
+        // and fails if the cpuset has changed by then.
         if self.pids.len() == self.launch.step.tasks {
             let lock = self.lock.take();
             let mut cpus = cores::assign_cores(self, lock);
@@ -49,7 +51,7 @@ impl Root {
         }
     }
 
-    /// After each task has ended.
+    /// Called after each task has ended.
     pub fn task_ended(&mut self, spank: &SpankHandle) {
         self.ended += 1;
         if self.ended == self.launch.step.tasks {

@@ -10,7 +10,7 @@ use super::logger::Logger;
 use crate::slurm;
 use crate::watcher_program::WatcherProgram;
 
-/// Those of a step that may be placed.
+/// The TOML, the watcher's program and the logger, for a step that may be placed.
 pub struct NodeFiles {
     pub site: Result<Site, ConfigError>,
     pub watcher: WatcherProgram,

@@ -12,7 +12,7 @@ use super::{NodeFiles, Root, cores, job, machine, watcher};
 use crate::launch::{Launch, LaunchAction, LaunchError};
 use crate::{guarded, page, slurm};
 
-/// `None` if nothing more is to be done for the step.
+/// Reads the step, its settings and the machine. `None` if nothing more is to be done for the step.
 pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, page::Reader)> {
     let mut step = slurm::step(spank)
         .inspect_err(|error| slurm::log_error(&error.to_string()))
@@ -20,7 +20,10 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
     if step.kind == StepType::Extern {
         return None;
     }
-    let lock = matches!(step.kind, StepType::Srun(_)).then(|| cores::JobLock::announce(&step));
+    let lock = match step.kind {
+        StepType::Srun(_) => Some(cores::JobLock::announce(&step)),
+        _ => None,
+    };
     let mut warnings = Vec::new();
     let arguments = slurm::arguments(spank).unwrap_or_else(|error| {
         warnings.push(format!("disabled by a bad {error}"));
@@ -29,14 +32,16 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
             ..Arguments::default()
         }
     });
-    let places = files.is_some();
+    let may_place = files.is_some();
     let spec = slurm::option(spank, &step.env).map(|text| {
         if arguments.disable {
             return Spec::default();
         }
         text.parse::<Spec>().unwrap_or_else(|error| {
             // Clients check the SPEC, so this one was forged or sent through the REST API.
-            warnings.extend(places.then(|| format!("--gpu-affinity is ignored: {error}")));
+            if may_place {
+                warnings.push(format!("--gpu-affinity is ignored: {error}"));
+            }
             Spec::default()
         })
     });
@@ -48,8 +53,8 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
         settings.verbose = false;
     }
     let finding = finding::sruns_finding(&mut step.env, slurm::command(spank).len());
-    if !places && finding::may_bind_unseen(&finding, &step.env) {
-        // It then moves only when it must.
+    if !may_place && finding::may_bind_unseen(&finding, &step.env) {
+        // The step may bind itself, so it moves only when it must.
         settings.trade = false;
     }
     let mut launch = Launch {
@@ -66,16 +71,20 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
     };
 
     // Every step gets a page, since even one that is not placed may have to move aside for another.
-    let (page, trouble) = match map_page(launch.step.tasks) {
+    let ((writer, reader), page_error) = match map_page(launch.step.tasks) {
         Ok(page) => (page, None),
-        Err(trouble) => (Default::default(), Some(trouble)),
+        Err(error) => (Default::default(), Some(error)),
     };
     let cleared = launch.forget_outer_step(spank, &arguments);
     let mut logger = None;
     if let Some(files) = files {
-        (launch.watcher, logger) = (files.watcher, files.logger);
+        launch.watcher = files.watcher;
+        logger = files.logger;
         let read = || {
-            trouble.map_or(cleared, Err)?;
+            if let Some(error) = page_error {
+                return Err(error);
+            }
+            cleared?;
             launch.site = files.site?;
             launch.read_site_and_machine(spank, &arguments, spec.as_ref())
         };
@@ -86,20 +95,20 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
         launch.warn_if_no_gpu(spank);
     }
     // Only srun's steps have cores of their own to be kept apart.
-    if !places && lock.is_none() && launch.warnings.is_empty() {
+    if !may_place && lock.is_none() && launch.warnings.is_empty() {
         return None;
     }
     let root = Root {
         launch,
         arguments,
         spec,
-        page: page.0,
+        page: writer,
         pids: Vec::new(),
         ended: 0,
         lock,
         logger,
     };
-    Some((root, page.1))
+    Some((root, reader))
 }
 
 fn map_page(tasks: usize) -> Result<(page::Writer, page::Reader), LaunchError> {
@@ -110,20 +119,29 @@ fn map_page(tasks: usize) -> Result<(page::Writer, page::Reader), LaunchError> {
 }
 
 impl Launch {
+    /// Unsets the variables that srun or an outer step left for the plugin, so that the tasks do not
+    /// inherit them.
     fn forget_outer_step(
         &mut self,
         spank: &SpankHandle,
         arguments: &Arguments,
     ) -> Result<(), LaunchError> {
         // The step's own copy of the variables keeps srun's hints, which are for this step alone.
-        let outer_jobs = (self.step.kind == StepType::Batch).then_some(finding::JOB_BINDS);
-        let ours = srun::HINTS.into_iter().chain([STEP_SPEC]).chain(outer_jobs);
+        let outer_jobs_mark = if self.step.kind == StepType::Batch {
+            Some(finding::JOB_BINDS)
+        } else {
+            None
+        };
+        let ours = srun::HINTS
+            .into_iter()
+            .chain([STEP_SPEC])
+            .chain(outer_jobs_mark);
         let present = ours.filter(|name| spank.getenv_os(name).is_ok_and(|it| it.is_some()));
         slurm::change_env(spank, &env::unset(present))?;
-        match arguments.disable {
-            true => Ok(()),
-            false => self.change_env(spank, &record::stale(&self.step.env)),
+        if arguments.disable {
+            return Ok(());
         }
+        self.change_env(spank, &record::stale(&self.step.env))
     }
 
     fn change_env(&mut self, spank: &SpankHandle, changes: &Changes) -> Result<(), LaunchError> {
@@ -139,7 +157,9 @@ impl Launch {
     ) -> Result<LaunchAction, LaunchError> {
         // Slurm shows a step's programs only the job's SPEC, and `exec` must follow the step's.
         let typed = slurm::option(spank, &self.step.env);
-        if let Some(spec) = spec.filter(|_| typed.as_ref() != self.step.env.get(JOB_SPEC)) {
+        if let Some(spec) = spec
+            && typed.as_ref() != self.step.env.get(JOB_SPEC)
+        {
             self.change_env(
                 spank,
                 &Changes::from([(STEP_SPEC.into(), Some(spec.to_string()))]),
@@ -159,8 +179,11 @@ impl Launch {
         // Slurm sets this for a task but never clears it, so it may be an outer step's.
         self.change_env(spank, &env::unset(["SLURMD_TRES_BIND"]))?;
         let (node, network) = machine::read(&self.site, &self.step.env, &mut self.warnings)?;
-        let tally = self.settings.watches_workers().then(watcher::tally_file);
-        self.tally = tally.transpose().map_err(LaunchError::Page)?;
+        self.tally = if self.settings.watches_workers() {
+            Some(watcher::tally_file().map_err(LaunchError::Page)?)
+        } else {
+            None
+        };
         Ok(LaunchAction::Place(node, network))
     }
 }

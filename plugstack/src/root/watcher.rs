@@ -20,6 +20,7 @@ use slurm_spank::SpankHandle;
 use crate::launch::{Launch, REFUSED};
 use crate::slurm;
 
+/// How long root waits for a killed watcher to leave the step's cgroup.
 const LIMIT: Duration = Duration::from_millis(200);
 
 /// A file for the watcher's numbers. Nobody can change its size.
@@ -53,10 +54,8 @@ pub fn end(launch: &Launch, spank: &SpankHandle) {
     if !launch.step.has_gpus() && ending.tally.is_none_or(|tally| tally.workers == 0) {
         return;
     }
-    let (user, host) = (
-        spank.getenv_lossy("SLURM_JOB_USER").ok().flatten(),
-        host::name(),
-    );
+    let user = spank.getenv_lossy("SLURM_JOB_USER").ok().flatten();
+    let host = host::name();
     slurm::log_step(&ending.line(
         &launch.step,
         launch.settings.mode,
@@ -64,19 +63,15 @@ pub fn end(launch: &Launch, spank: &SpankHandle) {
         &host,
         super::job::usage(launch, spank),
     ));
-    for sentence in ending
-        .sentences()
-        .iter()
-        .filter(|_| launch.settings.verbose)
-    {
-        slurm::tell_user(&format!("{host}: step {}: {sentence}", launch.step.name()));
+    if launch.settings.verbose {
+        for sentence in ending.sentences() {
+            slurm::tell_user(&format!("{host}: step {}: {sentence}", launch.step.name()));
+        }
     }
-    // `verbose` has said the same.
+    // Under `verbose`, the sentences above have already said what the recap would.
     if launch.settings.recap && !launch.settings.verbose {
-        let (mode, is_first_node) = (
-            launch.settings.mode,
-            spank.job_nodeid().is_ok_and(|id| id == 0),
-        );
+        let mode = launch.settings.mode;
+        let is_first_node = spank.job_nodeid().is_ok_and(|id| id == 0);
         if let Some(line) =
             ending.recap(&launch.step, mode, launch.started.elapsed(), is_first_node)
         {
@@ -105,8 +100,8 @@ fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherPr
         Some(_) => WatcherProcess::Running,
     };
     for pid in &found {
-        // The descriptor holds the number to one process, which is then checked again. Where the
-        // kernel has no such descriptors, root only waits.
+        // A pidfd refers to one process even if its pid is reused, so the process is checked again once
+        // the pidfd is open. On a kernel without pidfds, root only waits.
         if let Ok(process) = process::open(*pid)
             && is_watcher(pid)
         {
@@ -115,7 +110,8 @@ fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherPr
     }
     let killed = Instant::now();
     for &pid in &found {
-        // It has no program from early in its exit, and leaves the cgroup only at the end of that.
+        // The cgroup's members are tested, not `is_watcher`: a process loses its program early in its
+        // exit, but leaves the cgroup only at the end.
         while cgroup.is_some() && killed.elapsed() < LIMIT && members().contains(&pid) {
             process::sleep_while_alive(pid, Duration::from_millis(2));
         }
@@ -127,7 +123,7 @@ fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherPr
 fn writes_to(pid: Pid, tally: &File) -> bool {
     let output = format!("/proc/{pid}/fd/1");
     let identity = |file: fs::Metadata| (file.dev(), file.ino());
-    // Any other file could be on a server that does not answer.
+    // The link is read before it is followed, since any other file could be on a server that does not answer.
     let is_in_memory =
         fs::read_link(&output).is_ok_and(|it| it == Path::new("/memfd:tally (deleted)"));
     is_in_memory

@@ -9,12 +9,14 @@ use crate::launch::{Launch, LaunchAction};
 use crate::slurm;
 
 impl Launch {
-    /// Where Slurm knows of no GPU, `near` and `strict` give a job that holds the node all of them.
-    /// Any other step is only watched, in case it opens one.
+    /// Where Slurm knows of no GPU, `near` and `strict` give all the node's GPUs to a job that holds the
+    /// whole node. Any other step is only watched, in case it opens a GPU.
     pub(super) fn settle_unlisted_gpus(&mut self, action: LaunchAction) -> LaunchAction {
+        if self.step.has_gpus() {
+            return action;
+        }
         let holds_node = || node_cpus().is_some_and(|cpus| self.step.job_holds(&cpus));
         match action {
-            _ if self.step.has_gpus() => action,
             LaunchAction::Off => LaunchAction::Nothing,
             LaunchAction::Place(node, _) if node.gpus.is_empty() => {
                 self.tally = None;

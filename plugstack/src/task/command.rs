@@ -11,8 +11,9 @@ use super::Task;
 use crate::slurm;
 
 impl Task<'_> {
-    /// srun's finding. A batch script has no srun, so its task searches it. So does the first task
-    /// of a step without GPUs, in the rare case that it has had to move aside.
+    /// What the step's command shows. Usually srun has searched the command already. A batch script has
+    /// no srun, so its task does the search. So does the first task of a step without GPUs, in the rare
+    /// case that the step has had to move aside.
     pub(super) fn finding(&self, env: &Env) -> CommandSigns {
         let step = &self.launch.step;
         let sruns_suffices = step.kind != StepType::Batch && step.has_gpus();
@@ -36,11 +37,15 @@ impl Task<'_> {
         // A step may be under `auto` whatever the job's mode is.
         let binds =
             self.launch.step.kind == StepType::Batch && found.binds_itself(&Settings::default());
-        Changes::from_iter(binds.then(|| (finding::JOB_BINDS.into(), Some("yes".into()))))
+        if binds {
+            Changes::from([(finding::JOB_BINDS.into(), Some("yes".into()))])
+        } else {
+            Changes::new()
+        }
     }
 
-    /// Steps never share cores, so even one that names its CPUs has to leave those that a sibling
-    /// took. It may fail for that, so the user is told whatever their SPEC.
+    /// Steps never share cores, so even a step that names its CPUs has to leave the cores that another
+    /// step took. The step may then fail, so the user is told whatever their SPEC is.
     pub(super) fn warn_if_displaced(&self) {
         let launch = self.launch;
         let cpus = self.cpus.as_ref().and_then(|cpus| cpus.cpuset.as_ref());

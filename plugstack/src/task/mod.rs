@@ -21,15 +21,17 @@ use crate::launch::{Launch, LaunchAction};
 use crate::page::OncePerNode;
 use crate::{guarded, page, slurm};
 
-/// Slurm releases the tasks together, so only one that has died takes this long.
+/// How long a task waits for the others. Slurm releases the tasks together, so the wait is this long
+/// only if a task has died.
 const EXCHANGE_WAIT: Duration = Duration::from_secs(5);
 
+/// The task that this process is about to become.
 struct Task<'a> {
     launch: &'a Launch,
     page: &'a page::Reader,
     spank: &'a SpankHandle<'a>,
     rank: usize,
-    /// What root has posted, if it could.
+    /// The step's CPUs, if root could write them to the shared page.
     cpus: Option<StepCpus>,
     pids: Vec<i32>,
 }
@@ -46,10 +48,9 @@ pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
         pids: pids.unwrap_or_default(),
     };
     if rank == 0 {
-        launch
-            .warnings
-            .iter()
-            .for_each(|warning| task.warn(warning));
+        for warning in &launch.warnings {
+            task.warn(warning);
+        }
     }
     if task.cpus.as_ref().is_some_and(|cpus| cpus.moved) {
         slurm::change_env(spank, &launch.step.stale_binding(true))
@@ -73,19 +74,24 @@ pub fn start(launch: &Launch, page: &page::Reader, spank: &SpankHandle) {
 
 impl Task<'_> {
     fn place(&self, node: &Node, network: &Network) -> Result<(), String> {
-        let (launch, settings) = (self.launch, &self.launch.settings);
-        let (step, site) = (&launch.step, &launch.site);
+        let launch = self.launch;
+        let Launch {
+            settings,
+            step,
+            site,
+            ..
+        } = launch;
         let cpus = self
             .cpus
             .as_ref()
             .ok_or("slurmstepd did not note the tasks' CPUs")?;
         let env = slurm::env(self.spank);
         let visible = VisibleGpus::read(node, numbering::openable(node), &env, Masks::All);
-        let peers = match step.needs_gpu_exchange(&env) {
-            true => self
-                .page
-                .exchange_gpus(self.rank, &visible.gpus, EXCHANGE_WAIT),
-            false => PeerGpus::Alike,
+        let peers = if step.needs_gpu_exchange(&env) {
+            self.page
+                .exchange_gpus(self.rank, &visible.gpus, EXCHANGE_WAIT)
+        } else {
+            PeerGpus::Alike
         };
         let ucx = || {
             let search = || UcxSetup::read(&env);
@@ -125,18 +131,23 @@ impl Task<'_> {
             let warning = outcome
                 .apply()
                 .map_err(|error| format!("task {}: {error}", self.rank))?;
-            warnings.extend(warning.filter(|_| self.rank == 0));
+            if self.rank == 0 {
+                warnings.extend(warning);
+            }
             slurm::change_env(self.spank, &outcome.changes).map_err(|error| error.to_string())?;
         }
         if self.rank == 0 {
-            let config = watcher_config(&inputs, &outcome, &self.pids);
-            warnings.extend(config.and_then(|it| watcher::start(&it, launch)));
+            if let Some(config) = watcher_config(&inputs, &outcome, &self.pids) {
+                warnings.extend(watcher::start(&config, launch));
+            }
             self.log(outcome.result, Some(&outcome), None);
         }
-        let for_the_user = outcome.kind.iter().chain(&outcome.real_masks);
-        for_the_user.for_each(|line| self.print_stderr(line));
-        let messages = outcome.messages.iter().chain(&warnings);
-        messages.for_each(|message| self.warn(message));
+        for line in outcome.kind.iter().chain(&outcome.real_masks) {
+            self.print_stderr(line);
+        }
+        for message in outcome.messages.iter().chain(&warnings) {
+            self.warn(message);
+        }
         Ok(())
     }
 }

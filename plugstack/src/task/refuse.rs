@@ -14,8 +14,8 @@ use crate::slurm;
 const SCANCEL_WAIT: Duration = Duration::from_secs(5);
 
 impl Task<'_> {
-    /// The plugin's own trouble leaves the task as Slurm made it, unless the user typed `strict`.
-    /// `is_alone` is whether the other tasks may have been spared the trouble.
+    /// Handles a failure of the plugin itself. The task runs as Slurm made it, unless the user typed
+    /// `strict`. `is_alone` says that the failure may have hit only this task.
     pub(super) fn give_up(&self, reason: &'static str, why: &str, is_alone: bool) {
         if self.launch.user_typed_strict() {
             let message = format!("strict placement is impossible: {why}");
@@ -27,15 +27,16 @@ impl Task<'_> {
             .once(OncePerNode::Explain, self.rank, Duration::ZERO, warn);
     }
 
-    /// Ends the task itself, because under `optional` Slurm would ignore an error and run it. Any
-    /// task that would go on is cancelled.
+    /// Exits, because under `optional` Slurm would ignore a returned error and run the task. If other
+    /// tasks of the step might go on, the step is cancelled.
     pub(super) fn refuse(
         &self,
         message: &str,
         (result, reason): (StepResult, &'static str),
         is_alone: bool,
     ) -> ! {
-        let (step, patience) = (&self.launch.step, SCANCEL_WAIT + Duration::from_secs(1));
+        let step = &self.launch.step;
+        let patience = SCANCEL_WAIT + Duration::from_secs(1);
         self.page
             .once(OncePerNode::Explain, self.rank, patience, || {
                 self.log(result, None, Some(reason));

@@ -11,7 +11,7 @@ use crate::page::OncePerNode;
 use crate::slurm;
 
 impl Task<'_> {
-    /// To the user if they gave a SPEC or the site wants `verbose`, and else only to the log.
+    /// Logs a warning. The user sees it too if they gave a SPEC or the site wants `verbose`.
     pub(super) fn warn(&self, message: &str) {
         let settings = &self.launch.settings;
         if settings.gave_spec || settings.verbose {
@@ -21,11 +21,12 @@ impl Task<'_> {
         slurm::log(&format!("job {}: {first_line}", self.launch.step.job));
     }
 
-    /// To the user, under this node's name. `verbose` says much, and so names the step too.
+    /// Prints for the user, after this node's name. `verbose` prints many lines, so it names the step too.
     pub(super) fn print_stderr(&self, message: &str) {
-        let message = match self.launch.settings.verbose {
-            true => format!("step {}: {message}", self.launch.step.name()),
-            false => message.into(),
+        let message = if self.launch.settings.verbose {
+            format!("step {}: {message}", self.launch.step.name())
+        } else {
+            message.into()
         };
         match self.variable("SLURMD_NODENAME") {
             Some(node) => slurm::print_stderr(&format!("{node}: {message}")),
@@ -33,7 +34,7 @@ impl Task<'_> {
         }
     }
 
-    /// The step's line in the slurmd log, unless another task has written it.
+    /// Writes the step's line to the slurmd log, unless another task has written it.
     pub(super) fn log(
         &self,
         result: StepResult,

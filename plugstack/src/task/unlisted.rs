@@ -13,9 +13,10 @@ use crate::slurm;
 const WHY: &str = "Slurm knows of no GPU, so only a job that holds the whole node has GPUs of its own; use --exclusive";
 
 impl Task<'_> {
-    /// Changes neither the task's CPUs nor its variables.
+    /// Starts the watcher. The task's CPUs and variables are left as they are.
     pub(super) fn watch(&self, node: &Node) {
-        let (launch, settings) = (self.launch, &self.launch.settings);
+        let launch = self.launch;
+        let settings = &launch.settings;
         if settings.mode == Mode::Strict && matches!(launch.step.kind, StepType::Srun(_)) {
             let message = format!("strict placement is impossible: {WHY}");
             self.refuse(&message, (StepResult::Refused, "unknown"), false);

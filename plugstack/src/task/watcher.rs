@@ -16,10 +16,10 @@ use gpu_affinity_core::worker::policy::POLICY_VARIABLE;
 use crate::launch::Launch;
 use crate::watcher_program::WatcherProgram;
 
-/// Only a file server that does not answer takes this long.
+/// The timeout for starting the watcher. Only a file server that does not answer takes this long.
 const LIMIT: Duration = Duration::from_secs(5);
 
-/// Called in the first task, once it is bound. Gives any warning.
+/// Called in the first task, once it is bound. Returns a warning if the watcher did not start.
 pub fn start(config: &WatcherConfig, launch: &Launch) -> Option<String> {
     let started = start_orphan(config, &launch.watcher, launch.tally.as_ref()?);
     let why = started.unwrap_or_else(|error| Some(error.to_string()))?;
@@ -31,25 +31,26 @@ pub fn start(config: &WatcherConfig, launch: &Launch) -> Option<String> {
     Some(format!("workers are not {lost}: {why}"))
 }
 
-/// A child starts the program and ends, so that the watcher is no task's child. Gives the child's error.
+/// Forks a child that starts the watcher and ends, so that the watcher is no task's child. Returns the
+/// child's error, if it had one.
 fn start_orphan(
     config: &WatcherConfig,
     program: &WatcherProgram,
     tally: &File,
 ) -> io::Result<Option<String>> {
     // Only under `verbose` does the watcher keep a descriptor of the job's.
-    let copy = || io::stderr().as_fd().try_clone_to_owned();
-    let stderr = config.settings.verbose.then(copy).transpose()?;
-    let kept = Vec::from_iter(
-        stderr
-            .iter()
-            .map(AsRawFd::as_raw_fd)
-            .chain([tally.as_raw_fd()])
-            .chain(program.descriptor()),
-    );
+    let stderr = if config.settings.verbose {
+        Some(io::stderr().as_fd().try_clone_to_owned()?)
+    } else {
+        None
+    };
+    let mut kept = Vec::new();
+    kept.extend(stderr.as_ref().map(AsRawFd::as_raw_fd));
+    kept.push(tally.as_raw_fd());
+    kept.extend(program.descriptor());
     let mut child = Child::fork(&kept, || {
         let run = || {
-            // Its own session keeps a terminal's signals from it.
+            // In a session of its own, the watcher gets no signals from a terminal.
             rustix::process::setsid()?;
             let mut input = child::memory_file("config")?;
             input.write_all(config.to_text().as_bytes())?;

@@ -11,8 +11,8 @@ use rustix::fs::{Access, access};
 
 const WAIT: Duration = Duration::from_secs(2);
 
-/// Those of the job's GPUs that a process under the cgroup `tasks` can open. Slurm has given the
-/// step `count` device files.
+/// The job's GPUs that a process under the cgroup `tasks` can open. `count` is the number of GPU
+/// device files that Slurm has given the step.
 pub fn of_step(
     node: &Node,
     job: &[GpuIndex],
@@ -25,14 +25,16 @@ pub fn of_step(
     if files.len() <= count {
         return Ok(job.to_vec());
     }
-    // `task_special` sorts last, and has the step's rules. Each other may have one task's only.
+    // `task_special` has the device rules of the whole step, so it is tried first: its name sorts last.
+    // Any other cgroup may allow only one task's GPUs.
     let mut cgroups: Vec<_> = fs::read_dir(tasks)?
         .filter_map(|entry| Some(entry.ok()?.path().join("cgroup.procs")))
         .filter(|members| members.exists())
         .collect();
     cgroups.sort_by(|a, b| b.cmp(a));
     let open: Vec<String> = answer_in_time(WAIT, || {
-        let (mut open, mut closed) = (Vec::new(), files.clone());
+        let mut open = Vec::new();
+        let mut closed = files.clone();
         for members in cgroups.iter().take(files.len() * 16) {
             if open.len() < count && fs::write(members, "0").is_ok() {
                 // The device cgroup answers this call, and no driver is asked.

@@ -1,7 +1,8 @@
-//! The lock of one job, and the mark of a step that is on its way to it.
+//! The lock that a job's steps take in turn to choose their cores, and the mark by which a starting
+//! step announces that it has yet to choose.
 //!
 //! Both are locks on single bytes of one empty file, so no job waits for another and nothing is
-//! left to clean up. The cgroup itself will not do, since the job's user can lock that.
+//! left to clean up. A lock on the cgroup itself would not do, since the job's user could take it.
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -24,7 +25,7 @@ const BYTES: i64 = 1 << 31;
 pub enum LockError {
     #[error("{PATH}: {0}")]
     Io(Arc<io::Error>),
-    #[error("{PATH}: others than its owner, root, can open it")]
+    #[error("{PATH}: a user other than root owns it or can open it")]
     Exposed,
     #[error("another step has held the job's lock for {0:?}")]
     Busy(Duration),
@@ -36,14 +37,15 @@ impl From<io::Error> for LockError {
     }
 }
 
-/// A step that Slurm is starting. While this lives, the job's other steps know that it will move
-/// aside for them, and so may take the cores that Slurm has given it.
+/// A starting step's access to its job's lock. While this value lives, the job's other steps know
+/// that the step will move aside for them, so they may take the cores that Slurm has given it.
 pub struct JobLock {
     file: Result<File, LockError>,
     /// The job's first byte.
     job: i64,
     step: u32,
-    /// Taken now, because under `contain_spank` the later hook runs in another process.
+    /// The pid of the step's slurmstepd. It is noted early, because under `contain_spank` the later
+    /// hook runs in another process.
     pub slurmstepd: u32,
     pub(super) wait: Duration,
 }
@@ -107,14 +109,15 @@ impl JobLock {
         }
     }
 
-    /// Whether this other step of the job has announced itself, and not yet settled.
+    /// Whether this other step of the job has announced itself, and has yet to choose its cores.
     pub(super) fn expects(&self, step: u32) -> bool {
         let test = |file| lock_byte(file, F_OFD_GETLK, F_WRLCK, byte_of(self.job, step)).ok();
         self.file.as_ref().ok().and_then(test) == Some(F_RDLCK)
     }
 }
 
-/// Closing would not do: the forked tasks hold the file open until they run their program.
+/// Releases both locks. Closing the file would not release them, because the forked tasks hold it
+/// open until they run their program.
 impl Drop for JobLock {
     fn drop(&mut self) {
         self.clear(byte_of(self.job, self.step));
@@ -122,6 +125,7 @@ impl Drop for JobLock {
     }
 }
 
+/// The offset of a step's mark. `job` is the offset of its job's first byte.
 fn byte_of(job: i64, step: u32) -> i64 {
     job + 1 + i64::from(step) % (BYTES - 2)
 }

@@ -28,7 +28,8 @@ use super::{Root, machine};
 use crate::launch::LaunchAction;
 use crate::slurm;
 
-/// How often a step chooses, if steps without the lock keep choosing the same cores.
+/// The most times that a step chooses its cores. It has to choose again when a step without the lock
+/// has chosen the same ones.
 const ATTEMPTS: u64 = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -47,20 +48,22 @@ impl Error {
     }
 }
 
-/// What only root in a slurmstepd can do, so that the tests can stand in for it.
+/// The operations that only root in a slurmstepd can do. They are a trait so that tests can fake them.
 trait CgroupOps {
     fn attribute(&self, path: &Path, name: &CStr) -> io::Result<Option<String>>;
     fn set_attribute(&self, path: &Path, name: &CStr, value: &str) -> io::Result<()>;
     fn remove_attribute(&self, path: &Path, name: &CStr) -> io::Result<()>;
     fn bind(&self, pid: i32, cpus: &CpuSet) -> io::Result<()>;
     fn log(&self, message: &str);
-    /// The machine, for a step that has to move although it is not placed.
+    /// Reads the machine, for a step that has to move although it is not placed.
     fn read_machine(&self, step: &mut NewStep) -> Option<Node>;
 }
 
-/// After the last fork, while the tasks are held. Only an srun step has an `lock`.
+/// Chooses the step's cores and moves the step to them. Called after the last fork, while the tasks
+/// are held. Only an srun step has a `lock`.
 pub fn assign_cores(root: &Root, lock: Option<JobLock>) -> StepCpus {
-    let (launch, own) = (&root.launch, StepCgroup::own());
+    let launch = &root.launch;
+    let own = StepCgroup::own();
     let mask = |&pid| bind::cpus_of(pid).unwrap_or_default();
     let given = StepCpus::as_given(root.pids.iter().map(mask).collect(), own.as_ref());
     let step = NewStep::of(&launch.step, &launch.finding, &launch.settings, &given);
@@ -71,7 +74,9 @@ pub fn assign_cores(root: &Root, lock: Option<JobLock>) -> StepCpus {
         LaunchAction::Place(node, _) => Some(node),
         _ => None,
     };
-    if let Some(node) = node.filter(|_| !step.is_whole_job()) {
+    if let Some(node) = node
+        && !step.is_whole_job()
+    {
         add_gpus(root, node, &own, &given, &mut step);
     }
     let tasks: Vec<_> = root.pids.iter().copied().zip(&given.given).collect();
@@ -84,9 +89,13 @@ pub fn assign_cores(root: &Root, lock: Option<JobLock>) -> StepCpus {
     }
 }
 
+/// Finds out which GPUs the step has, and adds them to `step`.
 fn add_gpus(root: &Root, node: &Node, own: &StepCgroup, given: &StepCpus, step: &mut NewStep) {
-    let (launch, mut openable) = (&root.launch, numbering::openable(node));
-    if let (true, Some(job)) = (own.unified, openable.clone()) {
+    let launch = &root.launch;
+    let mut openable = numbering::openable(node);
+    if own.unified
+        && let Some(job) = openable.clone()
+    {
         let count = launch.step.gpu_count().unwrap_or(1);
         openable = gpus::of_step(node, &job, count, &own.tasks())
             .inspect_err(|error| root.log(&format!("cannot tell the step's GPUs: {error}")))
@@ -103,7 +112,8 @@ fn add_gpus(root: &Root, node: &Node, own: &StepCgroup, given: &StepCpus, step: 
     );
 }
 
-/// Enters the step in its job's map, and moves it. Whatever fails, its record says where it runs.
+/// Enters the step in its job's core map, and moves the step. After an error, the step's record is
+/// rewritten to say where the step really runs.
 fn enter(
     cgroups: &dyn CgroupOps,
     own: &StepCgroup,
@@ -122,14 +132,11 @@ fn enter(
     };
     let correct_record = |_: &Error| {
         let given = own.cpus().unwrap_or(unmoved.given.clone());
-        if let Err(error) = steps::write_record(
-            cgroups,
-            own,
-            &CoreRecord {
-                given,
-                ..unmoved.clone()
-            },
-        ) {
+        let record = CoreRecord {
+            given,
+            ..unmoved.clone()
+        };
+        if let Err(error) = steps::write_record(cgroups, own, &record) {
             cgroups.log(&error.to_string());
         }
     };
@@ -155,29 +162,34 @@ fn choose(
         }
         steps::siblings(cgroups, own, lock)
     };
-    let (mut late, mut siblings) = (None, lock_and_read()?);
+    let mut siblings = lock_and_read()?;
+    // Without a `node`, the machine is read here: at most once, and only if the step needs it.
+    let mut late_read: Option<Option<Node>> = None;
     let mut assignment = CoreAssignment::default();
     for attempt in 1..=ATTEMPTS {
-        if node.is_none() && late.is_none() && step.needs_node(&CoreMap::new(&step.job, &siblings))
+        if node.is_none()
+            && late_read.is_none()
+            && step.needs_node(&CoreMap::new(&step.job, &siblings))
         {
             // A driver can make this slow, and the other steps need not wait for it.
             lock.unlock();
-            late = Some(cgroups.read_machine(&mut step));
+            late_read = Some(cgroups.read_machine(&mut step));
             siblings = lock_and_read()?;
         }
-        let node = node.or(late.as_ref().and_then(Option::as_ref));
+        let node = node.or(late_read.as_ref().and_then(Option::as_ref));
         assignment = cores::assign_cores(node, &siblings, &step);
         assignment.record.slurmstepd = lock.slurmstepd;
         if let Err(error) = steps::write_record(cgroups, own, &assignment.record) {
-            // The others will take it for unmoved, so it moves only if it must.
+            // The other steps will assume that this step has not moved, so it moves only if it must.
             cgroups.log(&error.to_string());
-            (step.placed, step.stays) = (None, true);
+            step.placed = None;
+            step.stays = true;
             assignment = cores::assign_cores(node, &siblings, &step);
             assignment.record.slurmstepd = lock.slurmstepd;
             let _ = steps::write_record(cgroups, own, &assignment.record);
             break;
         }
-        // Of two steps that write at once, with or without the lock, one sees the other here.
+        // If two steps write at once, with or without the lock, at least one sees the other's record here.
         siblings = steps::siblings(cgroups, own, lock)?;
         if !CoreMap::new(&step.job, &siblings).clashes_with(&assignment.record) {
             break;
@@ -187,7 +199,8 @@ fn choose(
                 assignment.record.held()
             ));
         } else {
-            // It takes its record back, and waits a time of its own, so that it does not clash again.
+            // The step withdraws its record and pauses. The pause depends on slurmstepd's pid, so that the
+            // two steps do not clash again.
             steps::write_record(cgroups, own, &CoreRecord::default())?;
             let pause = attempt * u64::from(1000 + lock.slurmstepd % 16 * 100);
             thread::sleep(Duration::from_micros(pause));
@@ -224,7 +237,8 @@ impl CgroupOps for Root {
     }
 
     fn read_machine(&self, step: &mut NewStep) -> Option<Node> {
-        let (arguments, env) = (&self.arguments, &self.launch.step.env);
+        let arguments = &self.arguments;
+        let env = &self.launch.step.env;
         if arguments.disable || matches!(self.launch.action, LaunchAction::Broken(_)) {
             return None;
         }
@@ -242,8 +256,12 @@ impl CgroupOps for Root {
             self.spec.as_ref(),
         ));
         let found = machine::read(&site, env, &mut warnings);
-        warnings.extend(found.as_ref().err().map(ToString::to_string));
-        warnings.iter().for_each(|warning| self.log(warning));
+        if let Err(error) = &found {
+            warnings.push(error.to_string());
+        }
+        for warning in &warnings {
+            self.log(warning);
+        }
         Some(found.ok()?.0)
     }
 }

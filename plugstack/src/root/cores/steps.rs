@@ -1,7 +1,7 @@
 //! Reading the job's other steps from their cgroups, and writing this step's record and cpuset.
 //!
-//! A record is a `trusted.` attribute of the step's cgroup: only root can write it, and it goes
-//! with the cgroup.
+//! A record is a `trusted.` attribute of the step's cgroup: only root can write it, and it is
+//! removed with the cgroup.
 
 use std::ffi::CStr;
 use std::path::Path;
@@ -21,7 +21,7 @@ pub const SWAP: &CStr = c"trusted.gpu_affinity.swap";
 /// The step's processes, each with the mask that Slurm gave it.
 pub type Tasks<'a> = [(i32, &'a CpuSet)];
 
-/// The job's other srun steps that have a live task, less those that have yet to settle.
+/// The job's other srun steps that have a live task, except those that have yet to choose their cores.
 pub fn siblings(
     cgroups: &dyn CgroupOps,
     own: &StepCgroup,
@@ -29,9 +29,11 @@ pub fn siblings(
 ) -> Result<Vec<Sibling>, Error> {
     let mut siblings = Vec::new();
     for (id, step) in own.srun_siblings().map_err(Error::at(own.job()))? {
-        // Asked first: a step writes its record before it takes its mark away.
-        let (is_expected, path) = (lock.expects(id), &step.directory);
-        // An error is no record either, and is reported as a damaged one.
+        // The mark is tested before the record is read, because a step writes its record before it
+        // removes its mark.
+        let is_expected = lock.expects(id);
+        let path = &step.directory;
+        // The text of an error does not parse as a record, and so is reported as a damaged record.
         let unreadable = |error: std::io::Error| Some(error.to_string());
         let text = |name| cgroups.attribute(path, name).unwrap_or_else(unreadable);
         let record = text(RECORD);
@@ -51,7 +53,8 @@ pub fn siblings(
     Ok(siblings)
 }
 
-/// If the write fails, any earlier record is removed. A step without one claims its cpuset.
+/// Writes the step's record. If that fails, any earlier record is removed, since a step without a
+/// record claims its cpuset.
 pub fn write_record(
     cgroups: &dyn CgroupOps,
     own: &StepCgroup,
@@ -81,11 +84,22 @@ pub fn move_step(
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) || mask.is_empty() => Ok(()),
             other => other.map_err(|error| Error::Bind(pid, error)),
         };
-        tasks.iter().map(rebind).fold(Ok(()), Result::and)
+        // Every task is bound even after an error, and the first error is returned.
+        let mut result = Ok(());
+        for task in tasks {
+            let bound = rebind(task);
+            result = result.and(bound);
+        }
+        result
     };
-    move_by(moves).or_else(|error| move_by(&Moves::default()).and(Err(error)))
+    if let Err(error) = move_by(moves) {
+        move_by(&Moves::default())?;
+        return Err(error);
+    }
+    Ok(())
 }
 
+/// Sets the step's cpuset to `cpus`. `both` holds the step's old CPUs and its new ones.
 fn write_cpuset(own: &StepCgroup, both: &CpuSet, cpus: &CpuSet) -> io::Result<()> {
     let write = |directory: &Path, cpus: &CpuSet| {
         fs::write(directory.join("cpuset.cpus"), cpus.to_string())

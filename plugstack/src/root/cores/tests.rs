@@ -62,10 +62,8 @@ impl CgroupOps for Job {
         if *self.fails.borrow() == Some("the retry") && value == CoreRecord::default().to_string() {
             self.fails.replace(Some("attribute"));
         }
-        let (directory, aside) = (
-            self.root.path().join("job_7"),
-            self.root.path().join("aside"),
-        );
+        let directory = self.root.path().join("job_7");
+        let aside = self.root.path().join("aside");
         if self
             .fails
             .borrow_mut()
@@ -166,7 +164,8 @@ impl Job {
     /// Starts a step that Slurm gives `cpus`, and returns the cpuset that it ends up with.
     fn start(&self, id: u32, cpus: &str, gpu: Option<usize>) -> String {
         self.fork(id, cpus);
-        let (own, cpuset) = (self.cgroup(id), cpus.parse::<CpuSet>().unwrap());
+        let own = self.cgroup(id);
+        let cpuset = cpus.parse::<CpuSet>().unwrap();
         let placed = |gpu| GpuStep {
             request: Request {
                 tasks: vec![Task {
@@ -185,7 +184,8 @@ impl Job {
             placed: gpu.map(placed),
             ..NewStep::default()
         };
-        let (node, lock) = (gpu.map(|_| &self.node), self.announce(JOB, id));
+        let node = gpu.map(|_| &self.node);
+        let lock = self.announce(JOB, id);
         self.bound.replace(cpuset.clone());
         if let Err(error) = enter(self, &own, lock, node, step, &[(PID, &cpuset)]) {
             self.log(&error.to_string());
@@ -287,7 +287,7 @@ fn a_lock_file_that_others_can_open_is_not_used() {
         )
         .unwrap();
         assert_eq!(job.start(1, "4-5", None), "0-1");
-        job.logged("others than its owner");
+        job.logged("a user other than root owns it or can open it");
     });
 }
 
