@@ -16,8 +16,9 @@ pub(crate) fn drain(
 ) -> Result<String, String> {
     // A task has the node's name too, and `srun gpu-affinity-prolog` must not drain a cluster.
     let in_task = env::var_os("SLURM_TASK_PID").is_some();
-    let Some(node) = env::var("SLURMD_NODENAME").ok().filter(|_| !in_task) else {
-        return Ok("nothing is drained: slurmd did not start this run".into());
+    let node = match env::var("SLURMD_NODENAME") {
+        Ok(node) if !in_task => node,
+        _ => return Ok("nothing is drained: slurmd did not start this run".into()),
     };
     // scontrol would take `ALL`, a list or a range to mean other nodes.
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -32,7 +33,7 @@ pub(crate) fn drain(
         slurm::run(settings, "scontrol", arguments, limit)
             .map_err(|why| format!("scontrol {}: {why}", arguments[0]))
     };
-    // An update replaces the reason, so none is sent without knowing what is there.
+    // An update replaces the node's reason, so the existing reason is read first.
     let shown = scontrol(&["show", "node", &node])?;
     let reason = match (is_out_of_service(&shown), existing_reason(&shown)) {
         (true, Some(kept)) => {
@@ -43,14 +44,15 @@ pub(crate) fn drain(
         (false, Some(kept)) => format!("{kept}; {reason}"),
         (_, None) => reason.to_owned(),
     };
-    let (name, why) = (format!("NodeName={node}"), format!("Reason={reason}"));
+    let name = format!("NodeName={node}");
+    let why = format!("Reason={reason}");
     scontrol(&["update", &name, "State=DRAIN", &why])?;
     Ok(format!("drained {node}: {reason}"))
 }
 
 fn is_out_of_service(shown: &str) -> bool {
     let state = (shown.split_whitespace()).find_map(|word| word.strip_prefix("State="));
-    // Whole words: a node that is to POWER_DOWN still takes jobs.
+    // Only whole words match, since a node with the flag POWER_DOWN still takes jobs.
     let mut flags = state.unwrap_or("").split(['+', '*']);
     flags.any(|flag| matches!(flag, "DRAIN" | "DOWN" | "FAIL"))
 }

@@ -1,7 +1,7 @@
 //! `gpu-affinity-prolog`, for Slurm's `Prolog=` and `HealthCheckProgram=`.
 //!
-//! It ends within five seconds, and fails only by a verdict. Slurm drains a node on any non-zero
-//! exit, signal or timeout, so the work is done in a child.
+//! It ends within five seconds, and fails only when it refuses the node. Slurm drains a node on any
+//! non-zero exit, signal or timeout, so the work is done in a child.
 #![forbid(unsafe_code)]
 
 mod drain;
@@ -32,7 +32,11 @@ fn main() -> ExitCode {
             false
         })
     });
-    ExitCode::from(u8::from(refused.unwrap_or(false)))
+    if refused.unwrap_or(false) {
+        ExitCode::from(1)
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 fn usage(why: &str) -> ExitCode {
@@ -50,11 +54,13 @@ fn usage(why: &str) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Whether the worker refused the node, whatever became of it afterwards.
+/// Runs the check in a child. Returns whether the child refused the node, even if the child then hung
+/// or crashed.
 fn supervise(options: Options) -> io::Result<bool> {
     let mut child = Child::fork(&[], || worker::run(options))?;
     let trouble = match child.wait(LIMIT) {
-        Ok(status) => (!status.success()).then(|| format!("ended with {status}")),
+        Ok(status) if status.success() => None,
+        Ok(status) => Some(format!("ended with {status}")),
         Err(_) => Some(format!(
             "did not end in {LIMIT:?}, as when a driver or a file system hangs"
         )),

@@ -16,10 +16,10 @@ use log::{error, info, warn};
 
 use crate::drain;
 
-/// What the worker tells its parent as soon as it has refused the node.
+/// What the child tells its parent as soon as it has refused the node.
 pub(crate) const REFUSED: &str = "refused";
 
-/// Under the supervisor's limit, so that the worker can still say what went wrong.
+/// Shorter than the parent's time limit, so that the child can still say what went wrong.
 const LIMIT: Duration = Duration::from_millis(4000);
 /// NVML is waited for until this long after the start, which leaves time to drain the node.
 const NVML_LIMIT: Duration = Duration::from_millis(3000);
@@ -34,7 +34,7 @@ To see its verdict without side effects, run gpu-affinity check.
 
   --config FILE     The site's TOML [default: the one that plugstack.conf's config= names,
                     or else /etc/slurm/gpu-affinity.toml, if it exists]
-  --node DIRECTORY  Take this directory's sys/ and proc/ for this machine's
+  --node DIRECTORY  Read sys/ and proc/ from this directory, in place of this machine's
 
 Exit status: 1 refused; 2 bad arguments; otherwise 0, even if it could not judge.
 ";
@@ -80,7 +80,8 @@ fn work(options: Options) -> Result<(), Box<dyn Error>> {
     let files = Reader::new(&root.0).with_one_nvidia_waiter(is_being_asked);
     let evidence = health::gather(&files, &site, Rules::CURRENT);
     let timeout = files.timeout().inspect(|timeout| warn!("{timeout}"));
-    // So that the next run reads no slow file again, and leaves no second reader in a stuck one.
+    // With the cache saved, the next run reads no slow file again, and starts no second reader on a file
+    // that hangs.
     if (is_own_node || timeout.is_some())
         && let Err(error) = files.save()
     {

@@ -13,10 +13,11 @@ static NAME: OnceLock<&str> = OnceLock::new();
 
 type Syslog = syslog::Logger<LoggerBackend, Formatter3164>;
 
-/// Connects at the first message, so a healthy node never does. `None` once syslog has failed.
+/// Connects to syslog at the first message, so a healthy node never connects. It holds `None` once
+/// syslog has failed.
 struct Logger(OnceLock<Mutex<Option<Syslog>>>);
 
-/// Sends messages, and panics too, to both places, under this program's name.
+/// Sends messages, and panics too, to stderr and syslog, under this program's name.
 pub fn start(name: &'static str) {
     NAME.get_or_init(|| name);
     static LOGGER: Logger = Logger(OnceLock::new());
@@ -45,12 +46,15 @@ impl Log for Logger {
             return;
         };
         for line in text.lines() {
-            let sent = slot.as_mut().map(|syslog| match record.level() {
+            let Some(syslog) = slot.as_mut() else {
+                break;
+            };
+            let sent = match record.level() {
                 Level::Error => syslog.err(line),
                 Level::Warn => syslog.warning(line),
                 _ => syslog.info(line),
-            });
-            if sent.is_some_and(|result| result.is_err()) {
+            };
+            if sent.is_err() {
                 *slot = None;
             }
         }
@@ -64,7 +68,7 @@ fn name() -> &'static str {
 }
 
 fn to_stderr(line: &str) {
-    // With stderr closed, syslog still hears.
+    // If stderr is closed, the line still goes to syslog.
     let _ = io::stderr().write_all(format!("{}: {line}\n", name()).as_bytes());
 }
 

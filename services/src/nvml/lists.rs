@@ -1,4 +1,5 @@
-//! NVML's lists of a GPU's processes, of which nvml-wrapper can ask only for the least reliable.
+//! NVML's lists of a GPU's processes. They are called directly, because nvml-wrapper offers only the
+//! least reliable version of the call.
 #![allow(unsafe_code)]
 
 use std::ffi::{OsStr, c_int, c_uint, c_void};
@@ -12,16 +13,16 @@ const MOST: usize = 1024;
 /// `nvmlProcessInfo_v2_t` of nvml.h.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct ProcessInfo {
     pid: c_uint,
     bytes: u64,
     instances: [c_uint; 2],
 }
 
-type List = unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut Entry) -> c_int;
+type List = unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut ProcessInfo) -> c_int;
 
-/// The processes on a device of the NVML that was loaded under this name, each with its bytes where
-/// those are known. `None` if NVML gives an error.
+/// The pid of each process on a device, with the bytes of GPU memory that it holds, if known.
+/// `library` is the name under which NVML was loaded. `None` if NVML gives an error.
 pub(super) fn processes(library: &OsStr, device: &Device) -> Option<Vec<(i32, Option<u64>)>> {
     // SAFETY: the library is loaded already, so none of its code runs.
     let library = unsafe { Library::new(library) }.ok()?;
@@ -31,11 +32,16 @@ pub(super) fn processes(library: &OsStr, device: &Device) -> Option<Vec<(i32, Op
         // SAFETY: the handle is used only while `device` lives.
         let handle = unsafe { device.handle() };
         // Drivers 535.43 to 535.86 write entries of 32 bytes for `_v3`, hence the spare room.
-        let (mut entries, mut count) = (vec![Entry::default(); 2 * MOST], MOST as c_uint);
+        let mut entries = vec![ProcessInfo::default(); 2 * MOST];
+        let mut count = MOST as c_uint;
         // SAFETY: NVML writes `count`, and at most that many entries.
         let code = unsafe { function(handle.cast(), &mut count, entries.as_mut_ptr()) };
         entries.truncate(count as usize);
-        (code == 0 && entries.len() < MOST).then_some(entries)
+        if code == 0 && entries.len() < MOST {
+            Some(entries)
+        } else {
+            None
+        }
     };
     // `_v2` has been the same since CUDA 11.1. `_v3` has been missing, and has changed its layout.
     let list = |kind| {
@@ -43,12 +49,16 @@ pub(super) fn processes(library: &OsStr, device: &Device) -> Option<Vec<(i32, Op
             .iter()
             .find_map(|version| call(format!("nvmlDeviceGet{kind}RunningProcesses_v{version}")))
     };
+    let mut all = list("Compute")?;
     // A GPU older than Volta gives an error for MPS's clients.
-    let all = list("Compute")?
-        .into_iter()
-        .chain(list("MPSCompute").unwrap_or_default());
-    Some(
-        all.map(|it| (it.pid as i32, (it.bytes != u64::MAX).then_some(it.bytes)))
-            .collect(),
-    )
+    all.extend(list("MPSCompute").unwrap_or_default());
+    let pid_and_bytes = |process: ProcessInfo| {
+        let bytes = if process.bytes == u64::MAX {
+            None
+        } else {
+            Some(process.bytes)
+        };
+        (process.pid as i32, bytes)
+    };
+    Some(all.into_iter().map(pid_and_bytes).collect())
 }

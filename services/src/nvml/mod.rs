@@ -31,10 +31,10 @@ const TRANSLATES_PIDS: [u32; 2] = [535, 129];
 /// Why NVML gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum NvmlError {
-    /// It is absent or does not work.
+    /// NVML is absent or does not work.
     #[error("NVML is unavailable: {0}")]
     Unavailable(String),
-    /// It hung, crashed or was denied, and might have answered otherwise.
+    /// NVML hung, crashed or was denied permission. It might otherwise have answered.
     #[error("NVML did not answer: {0}")]
     Silent(String),
 }
@@ -45,7 +45,7 @@ impl From<io::Error> for NvmlError {
     }
 }
 
-/// A question that is under way. Dropping it kills the child.
+/// A call to NVML that is under way in a child. Dropping it kills the child.
 #[derive(Debug)]
 pub struct Query<T> {
     child: Child,
@@ -95,7 +95,7 @@ impl<T: Serialize + DeserializeOwned> Query<T> {
         self.child.status().is_some() || self.started.elapsed() >= self.limit
     }
 
-    /// The answer.
+    /// Waits for the answer, until the time limit.
     pub fn wait(mut self) -> Result<T, NvmlError> {
         let late = |_| NvmlError::Silent(format!("there was no answer in {:?}", self.limit));
         let left = self.limit.saturating_sub(self.started.elapsed());
@@ -104,7 +104,8 @@ impl<T: Serialize + DeserializeOwned> Query<T> {
     }
 }
 
-/// An older driver gives the host's numbers, which in a pod are those of other processes or of none.
+/// Fails if the driver's pids cannot be trusted. An older driver gives the host's pids, which in a pod
+/// belong to other processes or to none.
 fn check_pids_are_ours(files: &dyn Files) -> Result<(), NvmlError> {
     if !process::in_pid_namespace(files) {
         return Ok(());
@@ -124,13 +125,13 @@ fn check_pids_are_ours(files: &dyn Files) -> Result<(), NvmlError> {
 pub struct Accounts {
     /// What each process holds, by its number in the caller's PID namespace.
     pub processes: BTreeMap<Pid, Vec<GpuUsage>>,
-    /// The GPUs that it gave an error for. Any process may be using them.
+    /// The GPUs that NVML gave an error for. Any process may be using them.
     pub unknown: Vec<GpuIndex>,
 }
 
 impl Accounts {
     /// Begins to ask about those of a machine's `gpus` that are NVIDIA's and are `wanted`.
-    /// `library_path` is a job's `LD_LIBRARY_PATH`, and is only for a caller that runs as its user.
+    /// `library_path` is a job's `LD_LIBRARY_PATH`, and only a caller that runs as the job's user may pass it.
     pub fn ask(
         gpus: &[Gpu],
         wanted: impl Fn(GpuIndex) -> bool,

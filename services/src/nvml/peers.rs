@@ -15,7 +15,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use super::LIBRARY;
 
-/// Twice Blackwell's count. NVML rejects the numbers that a GPU does not have.
+/// How many link numbers are tried: twice as many as Blackwell has. NVML rejects the numbers that a GPU does not have.
 const LINKS: u32 = 36;
 
 /// Asks this machine's NVML in a child, which is killed at the limit.
@@ -25,8 +25,8 @@ pub fn ask(files: &dyn Files, limit: Duration) -> PeersAnswer {
         .unwrap_or_else(|| Err(failed(format!("there was no answer in {limit:?}"))))
 }
 
-/// `None` if the child is still at work at the deadline. Its end is not waited for, since stopping
-/// the GPUs can take the driver as long as starting them.
+/// `None` if the child is still at work at the deadline. The child's exit is not waited for, since
+/// stopping the GPUs can take the driver as long as starting them.
 pub(super) fn wait_for_answer(child: &mut Child, deadline: Instant) -> Option<PeersAnswer> {
     loop {
         let ended = child.wait(Duration::from_millis(10));
@@ -40,7 +40,8 @@ pub(super) fn wait_for_answer(child: &mut Child, deadline: Instant) -> Option<Pe
     }
 }
 
-/// Only for a child, which ends afterwards. A GPU that cannot be asked is left out, and hides no other.
+/// Only for a child, which ends afterwards. A GPU that cannot be asked is left out, and the other GPUs
+/// are still reported.
 pub(super) fn ask_in_this_process(files: &dyn Files) -> PeersAnswer {
     let started = Nvml::builder().lib_path(LIBRARY.as_ref()).init();
     // Shutting NVML down would stop the GPUs before the answer is given.
@@ -68,7 +69,7 @@ pub(super) fn failed(why: impl ToString) -> PeersError {
 }
 
 /// A library that is damaged, or does not match the driver, is still installed. Both happen in the
-/// middle of an upgrade. The loader tells them from a missing one only in words.
+/// middle of an upgrade. Only the text of the loader's error tells them from a missing library.
 fn why_not_started(code: Code) -> PeersError {
     let missing = format!("{LIBRARY}: cannot open shared object file: No such file");
     match code {
@@ -98,8 +99,8 @@ fn active_links(files: &dyn Files, gpu: &Device) -> Option<Vec<FarEnd>> {
     Some(ends)
 }
 
-/// NCCL's test: the driver allows both reads and writes. A card's model does not tell, since some
-/// drivers have offered access on cards that others deny it on.
+/// NCCL's test: the driver allows both reads and writes. A card's model does not tell, since
+/// on the same card some drivers have allowed access and others deny it.
 fn may_access(from: &Device, to: &Device) -> Option<bool> {
     let allows = |kind| match from.p2p_status(to, kind) {
         Ok(P2pStatus::Ok) => Some(true),

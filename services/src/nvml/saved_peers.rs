@@ -67,7 +67,7 @@ pub fn load_or_ask(root: &Directory, gpus: &[PciAddress], deadline: Instant) -> 
     }
 }
 
-/// `None` while another process has the lock. No other user can open the file, and so hold it.
+/// `None` while another process has the lock. No other user can open the file, so none can hold the lock.
 fn try_lock(root: &Directory) -> io::Result<Option<File>> {
     let path = root.0.join(LOCK_FILE);
     save::create_parent(&path)?;
@@ -101,14 +101,14 @@ fn ask_and_save(
     };
     let mut child = Child::fork(&[lock.as_raw_fd()], work).map_err(failed)?;
     wait_for_answer(&mut child, deadline).unwrap_or_else(|| {
-        // Dropping it would kill it.
+        // Dropping the handle would kill the child.
         mem::forget(child);
         Err(failed(STILL_WAITING))
     })
 }
 
-/// Slurm kills a prolog's process group when the prolog ends, so the child leaves that too. If a
-/// step here fails, the child only dies sooner.
+/// Slurm kills a prolog's process group when the prolog ends, so the child leaves the group too.
+/// If a call here fails, the child only dies sooner.
 fn outlive_parent() {
     let timer = thread::Builder::new().spawn(|| {
         thread::sleep(CHILD_LIMIT);
