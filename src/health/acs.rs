@@ -35,7 +35,7 @@ fn own_ports(device: &Pci, peer: &Pci) -> impl Iterator<Item = PciAddress> {
 
 pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let ports = Vec::from_iter(evidence.acs.iter().map(|(&port, &acs)| (port, acs)));
-    let redirecting = Vec::from_iter(ports.iter().copied().filter(|it| it.1.redirects()));
+    let redirecting = Vec::from_iter(ports.iter().copied().filter(|(_, acs)| acs.redirects()));
     let mut findings = unknown_ports(&ports);
     findings.extend(redirect(evidence, &redirecting));
     findings
@@ -58,9 +58,10 @@ fn redirect(evidence: &Evidence, ports: &[(PciAddress, Acs)]) -> Option<HealthFi
         some_of(addresses.clone()),
     );
     // A switch routes by the address that it sees, which under translation is not the peer's.
-    let caution = match evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
-        true => "First stop the IOMMU from translating: until then, peers need the redirect. ",
-        false => "",
+    let caution = if evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
+        "First stop the IOMMU from translating: until then, peers need the redirect. "
+    } else {
+        ""
     };
     let names: Vec<String> = addresses.clone().map(|port| port.to_string()).collect();
     let remedy = format!(

@@ -57,7 +57,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     let (branches, strange): (Vec<_>, Vec<_>) = dma_functions
         .map(|dma| branch(all, dma).map_err(|why| (dma.pci.address, why)))
         .partition_result();
-    // Without the shape, nothing says which bits its ports need.
+    // In a tree of an unknown shape, nothing says which ACS bits the ports need.
     if !strange.is_empty() {
         return vec![strange_tree(&strange)];
     }
@@ -68,7 +68,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     findings
 }
 
-/// The error says how the tree differs from the known one.
+/// Finds a DMA function's GPU and the ports above both. The error says how the tree differs from the known one.
 fn branch<'a>(all: &'a [Function], dma: &'a Function) -> Result<Branch<'a>, &'static str> {
     let is = |address, role| (all.iter()).any(|it| (it.pci.address, it.role) == (address, role));
     let are_switch_ports = |ports: &[_]| ports.iter().all(|&it| is(it, PciRole::ConnectXPort));
@@ -109,7 +109,8 @@ fn branch<'a>(all: &'a [Function], dma: &'a Function) -> Result<Branch<'a>, &'st
     Ok(Branch { dma, gpu, ports })
 }
 
-/// Only root can read VPD, so for others this is not known, and is false.
+/// Whether no adapter's VPD matches this DMA function's. Only root can read VPD, so for other users the
+/// answer is false.
 fn lacks_adapter(all: &[Function], dma: &Function) -> bool {
     let Some(own) = &dma.vpd else {
         return false;
@@ -134,7 +135,8 @@ fn strange_tree(strange: &[(PciAddress, &str)]) -> HealthFinding {
 
 fn wrong_settings(all: &[Function], branches: &[Branch]) -> Option<HealthFinding> {
     let special: BTreeMap<PciAddress, AcsBits> = branches.iter().flat_map(|it| it.ports).collect();
-    let (mut devices, mut faults) = (Vec::new(), Vec::new());
+    let mut devices = Vec::new();
+    let mut faults = Vec::new();
     for port in all {
         let address = port.pci.address;
         let wanted = match (special.get(&address), port.role) {

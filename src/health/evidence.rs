@@ -33,7 +33,7 @@ pub struct Evidence {
     pub links: Vec<PcieLink>,
     /// If automatic NUMA balancing is on, the guide that advises against it for these GPUs.
     pub balancing_against: Option<&'static str>,
-    /// Chooses the remedy's commands.
+    /// The Linux distribution, which decides the commands in a remedy.
     pub distribution: Option<Distribution>,
     /// Whether the command line asks for pass-through. It chooses the remedy, never the verdict.
     pub passthrough_asked: bool,
@@ -50,7 +50,7 @@ impl Evidence {
 /// One physical GPU, however it is partitioned.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Card {
-    /// Where it sits.
+    /// Its place in the PCI tree.
     pub pci: Pci,
     /// Which GPUs can be its peers.
     pub family: Family,
@@ -89,9 +89,9 @@ pub struct DownPort {
 /// One PCI function of a machine with Data Direct.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Function {
-    /// Where it sits.
+    /// Its place in the PCI tree.
     pub pci: Pci,
-    /// What it is.
+    /// The kind of device that it is.
     pub role: PciRole,
     /// A port's ACS. Other functions count as having none.
     pub acs: Acs,
@@ -127,7 +127,7 @@ pub enum PciRole {
 pub struct Adapter {
     /// `mlx5_0`, `cxi0`.
     pub name: String,
-    /// Where it sits.
+    /// Its place in the PCI tree.
     pub pci: Pci,
     /// What the IOMMU does with its DMA.
     pub mode: IommuMode,
@@ -157,7 +157,7 @@ pub enum IommuMode {
     Identity,
     /// Translated, with the group's type: `DMA` or `DMA-FQ`.
     Translated(&'static str),
-    /// With what was read instead, or the error.
+    /// The type is not known. This holds the text that was read, or the error.
     Unknown(String),
 }
 

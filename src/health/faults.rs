@@ -8,10 +8,10 @@ use crate::node::{KernelLog, Requester};
 pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     match &evidence.kernel_log {
         None => Vec::new(),
-        Some(Ok(log)) => (faults(evidence, log)
-            .into_iter()
-            .chain(stalls(evidence, log)))
-        .collect(),
+        Some(Ok(log)) => {
+            let findings = [faults(evidence, log), stalls(evidence, log)];
+            findings.into_iter().flatten().collect()
+        }
         Some(Err(why)) => vec![HealthFinding::new(
             HealthCheck::KernelLogUnknown,
             [],
@@ -37,16 +37,17 @@ fn faults(evidence: &Evidence, log: &KernelLog) -> Option<HealthFinding> {
         some_of(counts),
         fault.latest,
     );
-    let remedy = match named.clone().any(|(gpu, _)| gpu.mode.translates()) {
-        true => remedy::passthrough(evidence),
-        false => NodeRepair::new(
+    let remedy = if named.clone().any(|(gpu, _)| gpu.mode.translates()) {
+        remedy::passthrough(evidence)
+    } else {
+        NodeRepair::new(
             "check the GPU, then reboot",
             format!(
                 "Translation is not the cause, so suspect the GPU, its driver or the firmware. \
                  A reboot clears the log. Read it first:\n    dmesg -T | grep -e AMD-Vi -e DMAR -e {}",
                 first.pci.address
             ),
-        ),
+        )
     };
     let devices = named.map(|(gpu, _)| gpu.pci.address);
     Some(HealthFinding::new(
@@ -58,14 +59,18 @@ fn faults(evidence: &Evidence, log: &KernelLog) -> Option<HealthFinding> {
 }
 
 fn stalls(evidence: &Evidence, log: &KernelLog) -> Option<HealthFinding> {
-    let count = Some(log.stalls).filter(|&count| count > 0)?;
+    let count = log.stalls;
+    if count == 0 {
+        return None;
+    }
     let message = format!(
         "Since boot, the kernel has logged \"AMD-Vi: Completion-Wait loop timed out\" ({count}): \
          the IOMMU stopped answering. The message names no device."
     );
-    let remedy = match evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
-        true => remedy::passthrough(evidence),
-        false => NodeRepair::new("reboot", "Reboot. If it comes back, update the firmware."),
+    let remedy = if evidence.gpus.iter().any(|gpu| gpu.mode.translates()) {
+        remedy::passthrough(evidence)
+    } else {
+        NodeRepair::new("reboot", "Reboot. If it comes back, update the firmware.")
     };
     Some(HealthFinding::new(
         HealthCheck::IommuStalls,

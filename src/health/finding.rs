@@ -18,8 +18,9 @@ pub struct HealthFinding {
     pub message: String,
     /// What to do. Each command is an indented line of its own.
     pub remedy: String,
+    /// The remedy in a few words, for the drain reason.
     cure: String,
-    /// The most that this evidence can count for, whatever the site's level for its check.
+    /// The highest level that this finding can get, whatever level the site has set for its check.
     pub(super) highest_level: Level,
 }
 

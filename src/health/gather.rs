@@ -24,7 +24,7 @@ use crate::sys::{FileError, Files, limits};
 pub struct Rules(u32);
 
 impl Rules {
-    /// Today's. The default is those of the captures that name none.
+    /// The rules of this release. `Rules::default()` is for captures that name no rules.
     pub const CURRENT: Self = Self::THIRD;
     /// Adds Data Direct, ports that are down, idle links, and hives of gfx10 and later.
     const SECOND: Self = Self(2);
@@ -45,7 +45,10 @@ pub fn gather(files: &dyn Files, site: &Site, rules: Rules) -> Result<Evidence, 
         return Ok(evidence);
     }
     evidence.nics = adapters(files, &node);
-    let mut nvidia = (evidence.gpus.iter()).filter(|gpu| gpu.family == Family::Nvidia);
+    let mut nvidia = evidence
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.family == Family::Nvidia);
     // The peer-memory modules serve verbs adapters; EFA and Slingshot have their own ways.
     let has_verbs = (node.nics.iter()).any(|nic| {
         nic.active
@@ -54,7 +57,9 @@ pub fn gather(files: &dyn Files, site: &Site, rules: Rules) -> Result<Evidence, 
                 Fabric::InfiniBand | Fabric::Roce | Fabric::Iwarp
             )
     });
-    evidence.peer_memory = (has_verbs && nvidia.clone().count() > 0).then(|| peer_memory(files));
+    if has_verbs && nvidia.clone().count() > 0 {
+        evidence.peer_memory = Some(peer_memory(files));
+    }
     evidence.nvswitch = nvidia.any(|gpu| gpu.mode.translates()) && node.has_nvswitch(files);
     if evidence.platform.is_bare_x86() {
         let ports: Vec<PciAddress> = peer_ports(&evidence).into_keys().collect();
@@ -124,9 +129,9 @@ fn family(driver: &Driver, rules: Rules) -> Family {
     }
 }
 
-/// The ports as a launch judges them.
+/// The network ports, as a step's launch would judge them.
 struct JobPorts {
-    /// With their real places in the PCI tree, whatever `[devices]` says.
+    /// The ports that serve jobs, with their real places in the PCI tree, whatever `[devices]` says.
     serving: Vec<Nic>,
     down: Vec<DownPort>,
 }
@@ -189,7 +194,8 @@ fn adapters(files: &dyn Files, node: &Node) -> Vec<Adapter> {
         .collect()
 }
 
-/// No link has more than 16 lanes, so only a narrower one's ends are asked what they can do.
+/// The links above GPUs and rails that use fewer than 16 lanes. No link has more than 16, so the
+/// maximum width is read only for the ends of these links.
 fn links(files: &dyn Files, node: &Node, rails: &[Nic], rules: Rules) -> Vec<PcieLink> {
     /// 2.5 GT/s, in whole GT/s.
     const LOWEST_SPEED: u32 = 2;
@@ -213,9 +219,9 @@ fn links(files: &dyn Files, node: &Node, rails: &[Nic], rules: Rules) -> Vec<Pci
         Some((ends, lanes, devices))
     };
     let narrow = Vec::from_iter(beneath.into_iter().filter_map(lanes));
-    let ends = narrow.iter().flat_map(|it| it.0);
+    let ends = narrow.iter().flat_map(|(ends, ..)| *ends);
     files.ask_ahead(&Vec::from_iter(ends.map(|it| LinkFile::MaxWidth.path(it))));
-    let lower_ends = narrow.iter().map(|it| it.0[1]);
+    let lower_ends = narrow.iter().map(|([_, lower], ..)| *lower);
     files.ask_ahead(&Vec::from_iter(
         lower_ends.map(|it| LinkFile::Speed.path(it)),
     ));
@@ -233,6 +239,7 @@ fn links(files: &dyn Files, node: &Node, rails: &[Nic], rules: Rules) -> Vec<Pci
     narrow.into_iter().filter_map(link).collect()
 }
 
+/// If automatic NUMA balancing is on, the vendor's guide that advises against it for these GPUs.
 fn balancing_against(files: &dyn Files, node: &Node, platform: Platform) -> Option<&'static str> {
     /// KFD's numbers for gfx940 to gfx95x: the MI300 and its successors.
     const MI300: Range<u64> = 90_400..100_000;
@@ -250,7 +257,8 @@ fn balancing_against(files: &dyn Files, node: &Node, platform: Platform) -> Opti
             .text("proc/sys/kernel/numa_balancing")
             .is_ok_and(|it| it != "0")
     };
-    guide(node.gpus.first()?).filter(|_| is_on())
+    let guide = guide(node.gpus.first()?)?;
+    if is_on() { Some(guide) } else { None }
 }
 
 fn mode(files: &dyn Files, address: PciAddress) -> IommuMode {
@@ -290,8 +298,9 @@ fn peer_memory(files: &dyn Files) -> PeerMemory {
     let release = release
         .split(['.', '-'])
         .map_while(|part| part.parse::<u32>().ok());
-    match text(NVIDIA_VERSION).contains("Open Kernel Module") && release.ge([5, 12]) {
-        true => PeerMemory::DmaBuf,
-        false => PeerMemory::Missing,
+    if text(NVIDIA_VERSION).contains("Open Kernel Module") && release.ge([5, 12]) {
+        PeerMemory::DmaBuf
+    } else {
+        PeerMemory::Missing
     }
 }

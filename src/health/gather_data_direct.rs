@@ -46,7 +46,7 @@ pub(super) fn functions(files: &dyn Files) -> Vec<Function> {
     roles.iter().map(function).collect()
 }
 
-/// By the ids that rdma-core's `rdma_topo` knows.
+/// A function's role, going by the ids that rdma-core's `rdma_topo` knows.
 fn role(files: &dyn Files, address: PciAddress) -> PciRole {
     let is_display = || address.number(files, "class").map(|it| it >> 16) == Some(DISPLAY_CLASS);
     match address.ids(files) {

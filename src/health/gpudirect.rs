@@ -33,22 +33,21 @@ fn peer_memory(evidence: &Evidence) -> Option<HealthFinding> {
 }
 
 /// AMD's IOMMU can give GPUs pass-through unasked while it translates for the NICs beside them.
-/// Where a GPU is translated too, the decision table has said so.
+/// Where a GPU is translated too, `iommu::findings` has already reported it.
 fn translated_nics(evidence: &Evidence) -> Option<HealthFinding> {
     let gpus = &evidence.gpus;
     if !evidence.platform.is_bare_x86() || gpus.iter().any(|gpu| gpu.mode.translates()) {
         return None;
     }
     let nics = evidence.nics.iter().filter(|nic| nic.mode.translates());
+    // Without a translated NIC there is no finding.
     nics.clone().next()?;
     let message = format!(
         "The IOMMU translates DMA for {}, though not for the GPUs, so GPUDirect RDMA can fail.",
         some_of(nics.clone().map(|nic| &nic.name)),
     );
-    let (devices, remedy) = (
-        nics.map(|nic| nic.pci.address),
-        remedy::passthrough(evidence),
-    );
+    let devices = nics.map(|nic| nic.pci.address);
+    let remedy = remedy::passthrough(evidence);
     Some(HealthFinding::new(
         HealthCheck::GpudirectRdma,
         devices,

@@ -11,9 +11,12 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<HealthFinding> {
     if matches!(evidence.platform, Platform::Guest | Platform::NotX86) {
         return Vec::new();
     }
-    let judge = |gpus: Vec<&Card>| match gpus.iter().any(|gpu| gpu.mode.translates()) {
-        true => translated(evidence, &gpus),
-        false => unreadable(&gpus),
+    let judge = |gpus: Vec<&Card>| {
+        if gpus.iter().any(|gpu| gpu.mode.translates()) {
+            translated(evidence, &gpus)
+        } else {
+            unreadable(&gpus)
+        }
     };
     families(evidence).into_values().filter_map(judge).collect()
 }
@@ -36,7 +39,7 @@ fn families(evidence: &Evidence) -> BTreeMap<Family, Vec<&Card>> {
     families
 }
 
-/// The rows for a family with a translated GPU. The first that matches decides.
+/// Judges a family of GPUs of which at least one is translated. The first case that matches decides.
 fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<HealthFinding> {
     let family = gpus[0].family;
     let finding = |check, why: &str| {
@@ -113,7 +116,7 @@ fn translated(evidence: &Evidence, gpus: &[&Card]) -> Option<HealthFinding> {
     finding(joined_check(evidence), &why)
 }
 
-/// The check that applies where links of their own join all peers.
+/// The check that applies where NVLink, NVSwitch or xGMI joins all peers.
 fn joined_check(evidence: &Evidence) -> HealthCheck {
     match evidence.platform {
         Platform::Amd => HealthCheck::IommuAmdHost,
@@ -136,9 +139,10 @@ fn what_the_driver_said(evidence: &Evidence, family: Family) -> String {
     }
 }
 
-/// `0000:07:00.0, 0000:0f:00.0 (iommu_group/type is DMA-FQ)`.
+/// Names the translated GPUs: `0000:07:00.0, 0000:0f:00.0 (iommu_group/type is DMA-FQ)`.
 fn modes(gpus: &[&Card]) -> String {
-    let (mut addresses, mut kinds) = (Vec::new(), BTreeSet::new());
+    let mut addresses = Vec::new();
+    let mut kinds = BTreeSet::new();
     for gpu in gpus {
         if let IommuMode::Translated(kind) = gpu.mode {
             addresses.push(gpu.pci.address);

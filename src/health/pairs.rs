@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::{Card, Evidence, Family};
 use crate::node::{NvidiaPeers, PciAddress, PeersError};
 
+/// The way that data takes between two GPUs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
     /// Over NVLink, NVSwitch or xGMI.
@@ -15,7 +16,7 @@ pub(super) enum Route {
     Pcie,
     /// The driver denies them peer access, or neither is translated.
     NotAtRisk,
-    /// The driver withheld its answer. That is the prolog's own trouble, and must not drain a node.
+    /// The driver withheld its answer. That is a failure of the prolog, not of the node, and must not drain a node.
     Unknown,
 }
 

@@ -83,7 +83,7 @@ impl Distribution {
     }
 }
 
-/// Whether a kernel command line asks for pass-through. The last word on it wins, and the words
+/// Whether a kernel command line asks for pass-through. The last argument about it wins, and the words
 /// after `--` are init's.
 pub fn asks_passthrough(command_line: &str) -> bool {
     let mut asked = false;

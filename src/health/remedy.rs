@@ -3,7 +3,8 @@
 use super::finding::NodeRepair;
 use super::{Distribution, Evidence, Platform};
 
-/// Pass-through comes first: it keeps interrupt remapping, without which x2APIC is off.
+/// Advises pass-through before turning the IOMMU off. Pass-through keeps interrupt remapping, without
+/// which x2APIC is off.
 pub(super) fn passthrough(evidence: &Evidence) -> NodeRepair {
     // AMD's IOMMU is on whenever the firmware offers it: `amd_iommu=on` is not an option.
     let (on, off) = match evidence.platform {
@@ -35,16 +36,17 @@ pub(super) fn passthrough(evidence: &Evidence) -> NodeRepair {
 
 /// For a node that may well be fine as it is.
 pub(super) fn if_jobs_hang(evidence: &Evidence) -> NodeRepair {
-    after("Act only if multi-GPU jobs hang.", evidence)
+    with_preface("Act only if multi-GPU jobs hang.", evidence)
 }
 
 /// For a node that could not be judged.
 pub(super) fn if_confirmed(evidence: &Evidence) -> NodeRepair {
     let first = "Run gpu-affinity check on the node as root, outside any job. Pass-through settles it either way.";
-    after(first, evidence)
+    with_preface(first, evidence)
 }
 
-fn after(sentence: &str, evidence: &Evidence) -> NodeRepair {
+/// The pass-through remedy, with this sentence before it.
+fn with_preface(sentence: &str, evidence: &Evidence) -> NodeRepair {
     let NodeRepair { brief, full } = passthrough(evidence);
     NodeRepair::new(brief, format!("{sentence} {full}"))
 }
