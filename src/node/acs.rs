@@ -59,12 +59,12 @@ impl Acs {
         }
     }
 
-    /// The same over a copy of config space.
+    /// Like [`Self::find`], over a copy of config space.
     pub fn parse(config: &[u8]) -> Self {
         Self::find(|offset| Some(u32::from_le_bytes(*config.get(offset..)?.first_chunk()?)))
     }
 
-    /// Reads that of each of these ports.
+    /// Reads the ACS state of each of these ports.
     pub fn read_all(files: &dyn Files, ports: &[PciAddress]) -> BTreeMap<PciAddress, Self> {
         let paths = Vec::from_iter(ports.iter().map(|port| format!("{}/config", port.sysfs())));
         files.ask_ahead(&paths);

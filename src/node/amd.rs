@@ -23,7 +23,7 @@ pub(super) fn discover(
             Err(error) if error.source.raw_os_error() == Some(libc::EPERM) => continue,
             other => other?,
         };
-        // Skipping a node that makes no sense would shift the numbers of all that follow.
+        // Skipping a KFD node that makes no sense would shift the numbers of all that follow.
         let parsed = parse_properties(node, &text)
             .map_err(|key| FileError::bad(&path, format!("no valid {key}")))?;
         if let Some((location, kfd)) = parsed {
@@ -66,7 +66,7 @@ pub(super) fn discover(
     Ok(found)
 }
 
-/// `Ok(None)` for a CPU node. The error is the key that is missing.
+/// `Ok(None)` for a KFD node that is a CPU. The error is the key that is missing.
 fn parse_properties(node: u32, text: &str) -> Result<Option<(PciAddress, Kfd)>, &'static str> {
     let number = |name: &'static str| {
         let value = text

@@ -1,4 +1,4 @@
-//! The facts that root saves from one reading of the machine for the next, and when each lapses.
+//! The facts that root saves from one reading of the machine for the next, and when each expires.
 //!
 //! | Fact | Holds until |
 //! |---|---|
@@ -17,14 +17,15 @@ use std::{fs, io};
 use super::{cpu, nvidia, vpd};
 use crate::sys::{Directory, Files, deadline, save};
 
-/// Where they are, relative to the root.
+/// The cache's path, relative to the root directory.
 pub const CACHE_FILE: &str = "run/gpu-affinity/machine";
 
-/// Then come the path, key and text of each fact. Every field ends in a NUL.
+/// The file's header. After it come the path, key and text of each fact. Every field ends in a NUL.
 const FORMAT: &str = "gpu-affinity machine 1\0";
-/// In place of a key. The text is then the reader's process number.
+/// The key of a file whose reader is stuck. The fact's text is then the reader's pid.
 const STUCK: &str = "stuck";
 
+/// The cached text of one file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Fact {
     /// Something cheap to read that changes whenever the file may have.
@@ -37,7 +38,7 @@ struct Fact {
 pub(super) struct TopologyCache(BTreeMap<String, Fact>);
 
 impl TopologyCache {
-    /// A file that is missing, cut short or of another format holds none.
+    /// Reads the cache. It is empty if its file is missing, cut short or of another format.
     pub fn load(directory: &Directory) -> Self {
         let text = directory.text(CACHE_FILE).unwrap_or_default();
         Self::parse(&text).unwrap_or_default()
@@ -97,7 +98,7 @@ impl TopologyCache {
         self.insert(path, STUCK, &reader.to_string());
     }
 
-    /// These facts with newer ones over them, less all that have lapsed by now.
+    /// Merges `newer` into these facts, and leaves out every fact that has expired.
     pub fn updated(&self, newer: Self, directory: &Directory) -> Self {
         let now = CacheKeys::default();
         let holds = |path: &str, fact: &Fact| now.of(directory, path).as_ref() == Some(&fact.key);
@@ -114,7 +115,7 @@ impl TopologyCache {
     }
 }
 
-/// Reads keys. None of them calls a driver.
+/// Works out the current key of each file, without calling a driver.
 #[derive(Debug, Default)]
 pub(super) struct CacheKeys {
     cpus: OnceCell<Option<String>>,
@@ -127,14 +128,17 @@ impl CacheKeys {
             let online = || directory.text(cpu::ONLINE).ok();
             return self.cpus.get_or_init(online).clone();
         }
-        // sysfs gives each new link a number that it has not used before. procfs reuses its numbers,
+        // sysfs gives each new link an inode number that it has not used before. procfs reuses its numbers,
         // and its times change whenever the kernel drops its caches.
         let link = nvidia::binding_of(path).or_else(|| vpd::function_of(path).map(Into::into))?;
         let link = fs::symlink_metadata(directory.0.join(link)).ok()?;
         let file = fs::metadata(directory.0.join(path)).ok()?;
         // The driver's own file has no length. A copy that is laid over it can be edited in place.
-        let edited = (file.len() > 0).then(|| (file.ctime(), file.ctime_nsec()));
-        let (seconds, nanoseconds) = edited.unwrap_or_default();
+        let (seconds, nanoseconds) = if file.len() > 0 {
+            (file.ctime(), file.ctime_nsec())
+        } else {
+            (0, 0)
+        };
         Some(format!(
             "{} {} {seconds}.{nanoseconds}",
             link.ino(),

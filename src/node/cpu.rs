@@ -32,10 +32,10 @@ impl Core {
 
 pub(super) fn online(files: &dyn Files) -> Result<CpuSet, FileError> {
     let online: CpuSet = files::value(files, ONLINE)?;
-    match online.is_empty() {
-        true => Err(FileError::bad(ONLINE, "no CPU is online")),
-        false => Ok(online),
+    if online.is_empty() {
+        return Err(FileError::bad(ONLINE, "no CPU is online"));
     }
+    Ok(online)
 }
 
 /// Whether this file describes one CPU, and so changes only when CPUs go online or offline.
@@ -51,8 +51,10 @@ pub(super) fn cores(
     numa: &[NumaNode],
 ) -> Result<Vec<Core>, FileError> {
     let l3_file = online.iter().next().and_then(|cpu| l3_file(files, cpu));
-    let (mut sockets, mut caches) = (Groups::default(), Groups::default());
-    let (mut cores, mut seen) = (Vec::new(), CpuSet::default());
+    let mut sockets = Groups::default();
+    let mut caches = Groups::default();
+    let mut cores = Vec::new();
+    let mut seen = CpuSet::default();
     for cpu in online.iter() {
         if seen.contains(cpu) {
             continue;
@@ -60,16 +62,15 @@ pub(super) fn cores(
         let socket = sockets.find(files, cpu, SOCKET)?;
         let threads = &group(files, cpu, THREADS)? & online;
         let holds_it = |node: &&NumaNode| threads.is_subset(&node.cpus);
-        let Some(node) = numa
-            .iter()
-            .find(holds_it)
-            .filter(|_| !threads.intersects(&seen))
-        else {
-            let path = format!("{ROOT}/cpu{cpu}/{THREADS}");
-            return Err(FileError::bad(
-                &path,
-                "the core crosses another core or NUMA node",
-            ));
+        let node = match numa.iter().find(holds_it) {
+            Some(node) if !threads.intersects(&seen) => node,
+            _ => {
+                let path = format!("{ROOT}/cpu{cpu}/{THREADS}");
+                return Err(FileError::bad(
+                    &path,
+                    "the core crosses another core or NUMA node",
+                ));
+            }
         };
         seen |= &threads;
         cores.push(Core {
@@ -96,15 +97,16 @@ fn l3_file(files: &dyn Files, cpu: u32) -> Option<String> {
 fn group(files: &dyn Files, cpu: u32, file: &str) -> Result<CpuSet, FileError> {
     let path = format!("{ROOT}/cpu{cpu}/{file}");
     let members: CpuSet = files::value(files, &path)?;
-    match members.contains(cpu) {
-        true => Ok(members),
-        false => Err(FileError::bad(
+    if !members.contains(cpu) {
+        return Err(FileError::bad(
             &path,
             format!("CPU {cpu} is missing from its own group"),
-        )),
+        ));
     }
+    Ok(members)
 }
 
+/// The sockets or L3 groups that have been read so far. A group's number is its position.
 #[derive(Debug, Default)]
 struct Groups(Vec<CpuSet>);
 

@@ -67,7 +67,7 @@ impl Vendor {
 /// A GPU or partition in KFD's topology.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kfd {
-    /// Its node number. ROCm counts GPUs in this order, which need not be PCI order.
+    /// Its KFD node number. ROCm counts GPUs in this order, which need not be PCI order.
     pub node: u32,
     /// Its device file.
     pub render: Option<RenderMinor>,
@@ -131,12 +131,13 @@ impl Gpu {
         }
     }
 
-    /// The NUMA node that its own memory is, as on Grace.
+    /// The NUMA node of the GPU's own memory, where the kernel shows that memory as one, as on Grace.
     pub fn own_numa(&self, files: &dyn Files) -> Option<NumaId> {
+        if self.vendor() != Vendor::Nvidia {
+            return None;
+        }
         let path = format!("proc/driver/nvidia/gpus/{}/numa_status", self.pci.address);
-        let status = (self.vendor() == Vendor::Nvidia)
-            .then(|| files.text(&path))?
-            .ok()?;
+        let status = files.text(&path).ok()?;
         let number = status.lines().find_map(|line| line.strip_prefix("Node:"))?;
         number.trim().parse().ok().map(NumaId)
     }

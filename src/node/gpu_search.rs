@@ -52,7 +52,7 @@ fn by_driver(files: &dyn Files, loaded: &[String]) -> Result<[BTreeSet<PciAddres
     Ok(bound)
 }
 
-/// The same for a copy of sysfs that lacks the drivers' directories.
+/// Like [`by_driver`], for a copy of sysfs that lacks the drivers' directories.
 fn by_class(files: &dyn Files) -> Result<[BTreeSet<PciAddress>; 3], FileError> {
     let mut bound = <[BTreeSet<PciAddress>; 3]>::default();
     for address in pci::addresses(&files::list_if_present(files, pci::DEVICES)?) {

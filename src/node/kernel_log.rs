@@ -18,7 +18,7 @@ pub struct KernelLog {
 pub enum Requester {
     /// A whole address.
     Exact(PciAddress),
-    /// An address whose domain, here 0, the message left out.
+    /// An address from a message that left out the domain. The domain is stored as 0.
     AnyDomain(PciAddress),
 }
 

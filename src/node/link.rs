@@ -3,7 +3,7 @@
 use super::PciAddress;
 use crate::sys::Files;
 
-/// One figure of a link.
+/// A sysfs file that gives one figure of a link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum LinkFile {
     /// The lanes in use.
@@ -18,7 +18,7 @@ pub enum LinkFile {
 }
 
 impl LinkFile {
-    /// Its file.
+    /// The file's path for this PCI function.
     pub fn path(self, address: PciAddress) -> String {
         format!("{}/{self}", address.sysfs())
     }
@@ -32,7 +32,7 @@ impl LinkFile {
     }
 }
 
-/// Whether this is such a file.
+/// Whether this is the path of a [`LinkFile`].
 pub(super) fn is_link_file(path: &str) -> bool {
     path.starts_with("sys/bus/pci/")
         && (path.ends_with("_link_width") || path.ends_with("_link_speed"))

@@ -59,7 +59,8 @@ pub struct Node {
 impl Node {
     /// Reads the machine under `files`.
     pub fn discover(files: &dyn Files) -> Result<Self, FileError> {
-        let (online, listed) = (cpu::online(files)?, numa::listed(files)?);
+        let online = cpu::online(files)?;
+        let listed = numa::listed(files)?;
         let numa = numa::discover(files, &listed, &online)?;
         let mut node = Self::with_devices(files, cpu::cores(files, &online, &numa)?, numa)?;
         if listed.is_empty() {
@@ -68,7 +69,7 @@ impl Node {
         Ok(node)
     }
 
-    /// Reads only the GPUs and NICs. There are no cores or NUMA nodes, and no device's is known.
+    /// Reads only the GPUs and NICs. The result has no cores or NUMA nodes, and no device has a NUMA node.
     pub fn discover_devices(files: &dyn Files) -> Result<Self, FileError> {
         // Without this, an unmounted sysfs would look like a machine with no GPU.
         cpu::online(files)?;
@@ -112,16 +113,21 @@ impl Node {
         self.gpu_indices().filter(has_mig).collect()
     }
 
-    /// A kernel without NUMA support, or a container that masks the directory, lists no node.
-    /// All is local then only if nothing else betrays a second node.
+    /// A kernel without NUMA support, or a container that masks the directory, lists no NUMA node.
+    /// The machine is then taken to have one. But if a second socket or a GPU's `numa_node` shows that it
+    /// has more, this marks every device's NUMA node as unknown.
     fn doubt_unlisted_numa(&mut self, files: &dyn Files) {
         let on_another_node =
             |gpu: &Gpu| pci::numa_node(files, gpu.pci.address).is_some_and(|id| id.0 > 0);
         if self.cores.iter().any(|core| core.socket > 0) || self.gpus.iter().any(on_another_node) {
-            self.gpus.iter_mut().for_each(|gpu| gpu.pci.numa.clear());
+            for gpu in &mut self.gpus {
+                gpu.pci.numa.clear();
+            }
             for nic in &mut self.nics {
-                let functions = nic.dma.iter_mut().chain([&mut nic.pci]);
-                functions.for_each(|pci| pci.numa.clear());
+                nic.pci.numa.clear();
+                for dma in &mut nic.dma {
+                    dma.numa.clear();
+                }
             }
         }
     }
@@ -151,15 +157,15 @@ impl Node {
         self.cores.iter().filter(move |core| core.numa == numa)
     }
 
-    /// hwloc's logical order, and not the kernel's: it walks its tree depth first, and orders siblings
-    /// by their first CPU.
+    /// The cores in hwloc's logical order, which Slurm uses, and not in the kernel's. hwloc walks its tree
+    /// depth first, and orders siblings by their first CPU.
     pub fn in_slurms_order(&self) -> Vec<&Core> {
         let first = |same: &dyn Fn(&Core) -> bool| self.cores.iter().position(same);
         let mut cores: Vec<&Core> = self.cores.iter().collect();
         cores.sort_by_cached_key(|core| {
             let numa = first(&|other| other.numa == core.numa);
             let l3 = first(&|other| other.l3 == core.l3);
-            // Whichever of the two holds the other begins no later.
+            // A NUMA node may hold several L3 groups, or the reverse. The outer of the two begins no later.
             (core.socket, numa.min(l3), numa.max(l3))
         });
         cores
@@ -170,12 +176,12 @@ impl Node {
         (0..self.gpus.len()).map(GpuIndex)
     }
 
-    /// Where a NUMA node stands in [`Node::numa`].
+    /// The position of a NUMA node in [`Node::numa`].
     pub fn numa_position(&self, id: NumaId) -> Option<usize> {
         self.numa.binary_search_by_key(&id, |node| node.id).ok()
     }
 
-    /// The firmware's distance between two NUMA nodes: 10 from a node to itself.
+    /// The firmware's distance between two NUMA nodes: 10 from a NUMA node to itself.
     pub fn distance(&self, from: NumaId, to: NumaId) -> Option<u32> {
         self.numa[self.numa_position(from)?]
             .distances
@@ -225,7 +231,10 @@ impl Node {
         let is_intel = |gpu: &Gpu| gpu.vendor() == Vendor::Intel;
         self.gpus
             .retain(|gpu| !is_intel(gpu) || gpu.partition.unwrap_or(0) == 0);
-        let cards = self.gpus.iter_mut().filter(|gpu| is_intel(gpu));
-        cards.for_each(|gpu| gpu.partition = None);
+        for gpu in &mut self.gpus {
+            if is_intel(gpu) {
+                gpu.partition = None;
+            }
+        }
     }
 }

@@ -23,7 +23,7 @@ const USUAL_FILES: [&str; 5] = [
 pub struct NicIndex(pub usize);
 
 /// The kind of network behind a port. Ports of two kinds cannot reach each other, and where rates do
-/// not decide between kinds, jobs get the earlier.
+/// not decide between kinds, jobs get the kind that is listed first here.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
 )]
@@ -60,10 +60,10 @@ pub struct Nic {
     pub active: bool,
     /// Its PCI function.
     pub pci: Pci,
-    /// The function through which it reaches GPU memory, if that is another than its own.
+    /// The PCI function through which the port reaches GPU memory, if that is not the port's own function.
     #[serde(skip)]
     pub dma: Vec<Pci>,
-    /// Whether nothing said which is its own, so that `dma` holds all that may be.
+    /// Whether the port's DMA function could not be identified, so that `dma` holds every candidate.
     #[serde(skip)]
     pub dma_is_a_guess: bool,
 }
@@ -94,9 +94,10 @@ impl Nic {
 
     /// The functions from which its distance to a GPU counts. There is at least one.
     pub fn data_paths(&self) -> &[Pci] {
-        match self.dma.is_empty() {
-            true => std::slice::from_ref(&self.pci),
-            false => &self.dma,
+        if self.dma.is_empty() {
+            std::slice::from_ref(&self.pci)
+        } else {
+            &self.dma
         }
     }
 
@@ -105,7 +106,7 @@ impl Nic {
         self.data_paths().iter().any(|it| it.shares_switch(device))
     }
 
-    /// What the ports of one card have in common.
+    /// The address of the card's first function, which is the same for all ports of one card.
     pub fn card(&self) -> PciAddress {
         self.pci.address.first_function()
     }
@@ -152,7 +153,7 @@ impl Nic {
         devices.filter_map(function).collect()
     }
 
-    /// Reads all the ports of this one's RDMA device.
+    /// Reads all the ports of the RDMA device that this port is on.
     pub(crate) fn ports(&self, files: &dyn Files) -> Vec<Self> {
         let nic = |(port, fabric, active)| Self {
             port,
@@ -167,7 +168,8 @@ impl Nic {
     }
 }
 
-/// The adapters, whose ports are announced but not yet read: each one's class, place and name.
+/// Each adapter's sysfs class, place in the PCI tree and name. The files of their ports have been passed
+/// to `ask_ahead`, but not yet read.
 pub(super) struct Adapters(Vec<(&'static str, Pci, String)>);
 
 impl Adapters {
@@ -233,12 +235,14 @@ fn function_of(files: &dyn Files, class: &str, name: &str) -> Option<Pci> {
 /// A virtual function beside its own adapter is the same link, set aside for guests.
 fn without_virtual_functions(files: &dyn Files, all: Vec<(Pci, String)>) -> Vec<(Pci, String)> {
     let is_virtual = |pci: &Pci| {
-        // The kernel lists it under the same bridge, so a function that is alone there is not one.
+        // The kernel lists a virtual function under the same bridge as its adapter, so a function that
+        // is alone under its bridge is not virtual.
         let is_beside = |other: &&Pci| other.address != pci.address && other.bridges == pci.bridges;
         let mut beside = all.iter().map(|it| &it.0).filter(is_beside).peekable();
-        let parent = beside
-            .peek()
-            .and_then(|_| pci.address.physical_function(files));
+        if beside.peek().is_none() {
+            return false;
+        }
+        let parent = pci.address.physical_function(files);
         beside.any(|other| Some(other.address) == parent)
     };
     let functions: Vec<bool> = all.iter().map(|(pci, _)| is_virtual(pci)).collect();
@@ -249,6 +253,7 @@ fn without_virtual_functions(files: &dyn Files, all: Vec<(Pci, String)>) -> Vec<
     physical.map(|(adapter, _)| adapter).collect()
 }
 
+/// A port's number, its fabric, and whether its link is up.
 type Port = (Option<u32>, Fabric, bool);
 
 /// An adapter's ports count up from 1, so asking for the next is quicker than listing them.
@@ -278,9 +283,6 @@ fn slingshot_port(files: &dyn Files, pci: &Pci) -> Port {
             .text(&format!("{net}/{name}/operstate"))
             .is_ok_and(|state| state.ends_with("down"))
     };
-    (
-        None,
-        Fabric::Slingshot,
-        !files.list(&net).unwrap_or_default().iter().any(is_down),
-    )
+    let is_up = !files.list(&net).unwrap_or_default().iter().any(is_down);
+    (None, Fabric::Slingshot, is_up)
 }

@@ -8,7 +8,7 @@ use crate::sys::{Files, limits};
 
 /// The subsystem ids of the adapter that manages a board's NVSwitches, from one public listing.
 const SWITCH_SUBSYSTEM: (u16, u16) = (0x15b3, 0x0087);
-/// That adapter has at most this many lanes. So has a network adapter with a sick link.
+/// That adapter has at most this many lanes. A network adapter with a faulty link may have as few.
 const SWITCH_LANES: u32 = 4;
 /// The only functions that this driver binds itself are the DMA functions of Data Direct.
 const DMA_DRIVER: &str = "sys/bus/pci/drivers/mlx5_ib";
@@ -40,13 +40,15 @@ impl NicSigns {
         let mut wanted = Vec::from_iter(signs.dma_functions.iter().map(|it| it.address));
         for nic in nics.iter().filter(|nic| nic.port.is_some()) {
             let address = nic.pci.address;
-            let may_manage = nic.fabric == Fabric::InfiniBand && {
+            let mut may_manage = false;
+            if nic.fabric == Fabric::InfiniBand {
                 let id = |name| u16::try_from(address.number(files, name)?).ok();
                 let subsystem = id("subsystem_vendor").zip(id("subsystem_device"));
                 signs.subsystems.extend(subsystem.map(|it| (address, it)));
                 let lanes = LinkFile::Width.read(files, address);
-                subsystem == Some(SWITCH_SUBSYSTEM) || lanes.is_some_and(|it| it <= SWITCH_LANES)
-            };
+                may_manage = subsystem == Some(SWITCH_SUBSYSTEM)
+                    || lanes.is_some_and(|it| it <= SWITCH_LANES);
+            }
             if may_manage || !signs.dma_functions.is_empty() {
                 wanted.push(address);
             }
@@ -66,7 +68,9 @@ impl NicSigns {
         nics.sort_by_key(|nic| (nic.pci.address, nic.port));
         for card in nics.chunk_by_mut(|a, b| a.card() == b.card()) {
             if self.manages_switches(card) {
-                (card.iter_mut()).for_each(|nic| nic.fabric = Fabric::NvSwitchManagement);
+                for nic in card {
+                    nic.fabric = Fabric::NvSwitchManagement;
+                }
             }
         }
         let id = |pci: &Pci| self.vpd.get(&pci.address)?.card.as_ref();
@@ -84,9 +88,12 @@ impl NicSigns {
         }
     }
 
-    /// On bare metal the shape is enough: four InfiniBand functions, where a network adapter has one
-    /// or two. A guest sees them apart. Only some have the mark, so one that lacks it is overruled
-    /// only if no function of the machine has it.
+    /// Whether this card manages NVSwitches.
+    ///
+    /// On bare metal its shape is enough: four InfiniBand functions, where a network adapter has one or
+    /// two. A guest sees the functions as separate cards, so the VPD's mark and the subsystem ids count
+    /// too. Only some functions have the mark. So a VPD without the mark overrules the ids only if no
+    /// function of the machine has the mark.
     fn manages_switches(&self, card: &[Nic]) -> bool {
         let functions = card.iter().map(|it| (it.pci.address.function, it.fabric));
         let any_is_marked = self.vpd.values().any(|vpd| vpd.manages_switches);

@@ -27,11 +27,11 @@ pub struct NumaNode {
     pub cpus: CpuSet,
     /// Whether pages can be allocated on it.
     pub has_memory: bool,
-    /// The distance to each node, in the order of [`super::Node::numa`].
+    /// The distance to each NUMA node, in the order of [`super::Node::numa`].
     pub distances: Vec<u32>,
 }
 
-/// The numbers of the nodes that the kernel lists.
+/// The numbers of the NUMA nodes that the kernel lists.
 pub(super) fn listed(files: &dyn Files) -> Result<Vec<u32>, FileError> {
     Ok(files::numbered(
         &files::list_if_present(files, ROOT)?,
@@ -39,7 +39,7 @@ pub(super) fn listed(files: &dyn Files) -> Result<Vec<u32>, FileError> {
     ))
 }
 
-/// Whether a node has CPUs, online or not: an offline one keeps its link here.
+/// Whether a NUMA node has CPUs, online or not. An offline CPU keeps its link in the NUMA node's directory.
 pub(super) fn has_any_cpu(files: &dyn Files, id: NumaId) -> bool {
     let names = files.list(&format!("{ROOT}/node{id}")).unwrap_or_default();
     !files::numbered(&names, "cpu").is_empty()
@@ -53,10 +53,10 @@ pub(super) fn discover(
     if ids.last().is_some_and(|&id| id >= limits::NUMA_NODES) {
         return Err(FileError::bad(
             ROOT,
-            format!("node numbers reach {}", limits::NUMA_NODES),
+            format!("NUMA node numbers reach {}", limits::NUMA_NODES),
         ));
     }
-    // A kernel built without NUMA lists no node.
+    // A kernel built without NUMA lists no NUMA node.
     if ids.len() <= 1 {
         let id = NumaId(ids.first().copied().unwrap_or(0));
         return Ok(vec![NumaNode {
@@ -76,7 +76,7 @@ pub(super) fn discover(
         if cpus.intersects(&seen) {
             return Err(FileError::bad(
                 &path,
-                format!("CPUs {} are in two nodes", &cpus & &seen),
+                format!("CPUs {} are in two NUMA nodes", &cpus & &seen),
             ));
         }
         seen |= &cpus;
@@ -90,13 +90,13 @@ pub(super) fn discover(
             distances: distances(files, id, ids.len())?,
         });
     }
-    match seen == *online {
-        true => Ok(nodes),
-        false => Err(FileError::bad(
+    if seen != *online {
+        return Err(FileError::bad(
             ROOT,
-            format!("no node holds CPUs {}", online - &seen),
-        )),
+            format!("no NUMA node holds CPUs {}", online - &seen),
+        ));
     }
+    Ok(nodes)
 }
 
 fn distances(files: &dyn Files, id: u32, count: usize) -> Result<Vec<u32>, FileError> {

@@ -39,7 +39,7 @@ pub(super) fn discover(
     Ok(found)
 }
 
-/// Whether this is one of the driver's files about a GPU. They wait while that GPU is being started.
+/// Whether this is one of the driver's files about a GPU. Reading one waits while that GPU is being started.
 pub(super) fn is_gpu_file(path: &str) -> bool {
     path.starts_with(ROOT)
 }
@@ -89,8 +89,9 @@ pub(super) fn is_complete(text: &str) -> bool {
     }
 }
 
-/// CUDA's default order depends on the models, so one that is unknown would leave every GPU's number
-/// in doubt. The driver looks a model up by three PCI ids, so GPUs with the same ids have the same.
+/// Gives a GPU whose model could not be read the model of another GPU with the same three PCI ids, by
+/// which the driver looks a model up. CUDA's default order depends on the models, so one unknown model
+/// would leave every GPU's number in doubt.
 fn name_unread_models(files: &dyn Files, found: &mut [Found]) {
     let ids = |address: PciAddress| {
         ["device", "subsystem_vendor", "subsystem_device"]
@@ -102,9 +103,9 @@ fn name_unread_models(files: &dyn Files, found: &mut [Found]) {
         };
         let own = ids(address);
         let known = found.iter().find_map(|(other, _, driver)| match driver {
-            Driver::Nvidia { model, .. } if model.is_some() && !own.contains(&None) => {
-                model.clone().filter(|_| ids(*other) == own)
-            }
+            Driver::Nvidia {
+                model: Some(model), ..
+            } if !own.contains(&None) && ids(*other) == own => Some(model.clone()),
             _ => None,
         });
         if let Driver::Nvidia { model, .. } = &mut found[position].2 {

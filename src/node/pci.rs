@@ -73,14 +73,16 @@ impl PciAddress {
 
     /// Like `parse`, without the cost of a message for each name that is no address.
     pub(super) fn read(text: &str) -> Option<Self> {
+        // `from_str_radix` would accept a sign.
+        if text.contains('+') {
+            return None;
+        }
         let (domain, rest) = text.split_once(':')?;
         let (bus, rest) = rest.split_once(':')?;
         let (device, function) = rest.split_once('.')?;
         let byte = |digits| u8::from_str_radix(digits, 16).ok();
         Some(Self {
-            domain: u32::from_str_radix(domain, 16)
-                .ok()
-                .filter(|_| !text.contains('+'))?,
+            domain: u32::from_str_radix(domain, 16).ok()?,
             bus: byte(bus)?,
             device: byte(device).filter(|&device| device < 32)?,
             function: byte(function).filter(|&function| function < 8)?,
@@ -121,7 +123,7 @@ impl fmt::Display for PciAddress {
     }
 }
 
-/// Where a device sits.
+/// A device's place in the PCI tree, and its NUMA nodes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pci {
     /// Its own address.
@@ -166,7 +168,7 @@ impl Pci {
         Self::along(&files.link(&address.sysfs()).unwrap_or_default(), address)
     }
 
-    /// The same from a path to the device's directory.
+    /// Like [`Self::in_tree`], from a path to the device's directory.
     pub(super) fn along(path: &str, address: PciAddress) -> Self {
         let mut pci = Self {
             address,
@@ -177,9 +179,10 @@ impl Pci {
                 // A second host bridge (Intel VMD) starts a tree of its own.
                 pci.host_bridge = part.to_owned();
                 pci.bridges.clear();
-            } else {
-                pci.bridges
-                    .extend(PciAddress::read(part).filter(|&bridge| bridge != address));
+            } else if let Some(bridge) = PciAddress::read(part)
+                && bridge != address
+            {
+                pci.bridges.push(bridge);
             }
         }
         pci
@@ -194,12 +197,13 @@ impl Pci {
     }
 }
 
-/// The firmware's word. Where it does not know, the kernel says -1.
+/// A device's NUMA node according to the firmware. `None` if that is unknown, which the kernel shows as -1.
 pub(super) fn numa_node(files: &dyn Files, address: PciAddress) -> Option<NumaId> {
     let path = format!("{DEVICES}/{address}/numa_node");
     files::value(files, &path).ok().map(NumaId)
 }
 
+/// The NUMA nodes with CPUs that a device is next to. `None` if they are unknown.
 fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Option<Vec<NumaId>> {
     if numa.len() <= 1 {
         return numa.first().map(|only| vec![only.id]);
@@ -225,13 +229,20 @@ fn near_nodes(files: &dyn Files, address: PciAddress, numa: &[NumaNode]) -> Opti
     let least = with_cpus()
         .map(|(position, _)| home.distances[position])
         .min()?;
-    let near = with_cpus().filter(|(position, node)| match listed.is_empty() {
-        true => home.distances[*position] == least,
-        false => node.cpus.intersects(&listed),
+    let near = with_cpus().filter(|(position, node)| {
+        if listed.is_empty() {
+            home.distances[*position] == least
+        } else {
+            node.cpus.intersects(&listed)
+        }
     });
     let near: Vec<NumaId> = near.map(|(_, node)| node.id).collect();
-    // "Next to every node" says nothing.
-    (near.len() < with_cpus().count()).then_some(near)
+    // "Next to every NUMA node" says nothing.
+    if near.len() < with_cpus().count() {
+        Some(near)
+    } else {
+        None
+    }
 }
 
 /// The PCI addresses among a directory's names.

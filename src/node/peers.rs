@@ -43,7 +43,7 @@ pub struct NvidiaPeers {
 }
 
 impl NvidiaPeers {
-    /// How many of a GPU's active links lead there.
+    /// How many of a GPU's active links lead to `end`.
     pub fn links_to(&self, gpu: PciAddress, end: FarEnd) -> Option<u32> {
         let ends = self.links.get(&gpu)?.iter();
         Some(ends.filter(|&&it| it == end).count() as u32)
@@ -62,7 +62,7 @@ impl NvidiaPeers {
         Some(pair.2)
     }
 
-    /// Whether all is known of each pair of these GPUs.
+    /// Whether both the links and peer access are known for each pair of these GPUs.
     pub fn covers(&self, gpus: &[PciAddress]) -> bool {
         let mut pairs = gpus.iter().tuple_combinations();
         pairs.all(|(&a, &b)| self.links_between(a, b).is_some() && self.has_access(a, b).is_some())

@@ -53,14 +53,15 @@ pub(super) fn acs_registers(config: &File) -> Vec<u8> {
     copy
 }
 
-/// The relevant records, of at most `limit` bytes in all.
+/// The kernel log's records about the IOMMU, of at most `limit` bytes in all.
 pub(super) fn fault_records(log: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     // The device gives one record a read, and fails if that does not fit.
     const RECORD_BYTES: usize = 8192;
     // The log is supporting evidence. A flood of it must not cost the node its verdict.
     let deadline = Instant::now() + Duration::from_secs(1);
     let mut log = BufReader::with_capacity(RECORD_BYTES, log);
-    let (mut kept, mut line) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut line = Vec::new();
     // The clock is asked only before a read from the device.
     while !log.buffer().is_empty() || Instant::now() < deadline {
         line.clear();

@@ -12,8 +12,8 @@ use crate::sys::deadline::Unread;
 use crate::sys::limits::FILE_BYTES;
 use crate::sys::{Directory, Files, deadline, printable};
 
-/// NVIDIA's files take the driver's one lock, KFD's take a GPU's power lock, and a port's state and
-/// rate are commands to the adapter's firmware.
+/// The directories whose files can hang in a driver. NVIDIA's files take the driver's one lock, KFD's
+/// take a GPU's power lock, and a port's state and rate are commands to the adapter's firmware.
 const DRIVERS: [&str; 3] = ["proc/driver/", "sys/class/kfd/", "sys/class/infiniband/"];
 /// The longest that one reading of a machine waits, for all its drivers together.
 const LIMIT: Duration = Duration::from_millis(1800);
@@ -42,7 +42,8 @@ impl fmt::Display for DriverTimeout {
 }
 
 /// A machine's files. It waits for drivers less than two seconds in all, and a file that they
-/// withhold fails as timed out. Each is asked once, so it takes a new reader to see a later state.
+/// withhold fails as timed out. A driver is asked for each file only once, so it takes a new `Reader`
+/// to see a later state.
 /// A file that could name the host or a serial number is cut down to what the checks need.
 #[derive(Debug)]
 pub struct Reader {
@@ -85,7 +86,8 @@ impl Reader {
         }
     }
 
-    /// Lets at most one process wait for NVIDIA's driver. `is_taken` says that the caller knows of one.
+    /// Lets at most one process wait for NVIDIA's driver. `is_taken` says that the caller knows of a
+    /// process that is waiting already.
     pub fn with_one_nvidia_waiter(self, is_taken: bool) -> Self {
         if is_taken || self.cache.is_stuck_in_nvidia() {
             self.nvidia.set(NvidiaReads::Stopped);
@@ -95,21 +97,25 @@ impl Reader {
         self
     }
 
-    /// Whether that one process may be waiting now.
+    /// Whether a process may be waiting for NVIDIA's driver now.
     pub fn has_nvidia_waiter(&self) -> bool {
         self.nvidia.get() == NvidiaReads::Stopped
     }
 
     /// The files that drivers have withheld so far, if there are any.
     pub fn timeout(&self) -> Option<DriverTimeout> {
-        let (mut paths, mut readers) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut readers = Vec::new();
         for (path, answer) in self.answers.borrow().iter() {
             if let Err(Unread::TimedOut(reader)) = answer {
                 paths.push(path.clone());
                 readers.extend(reader);
             }
         }
-        (!paths.is_empty()).then_some(DriverTimeout { paths, readers })
+        if paths.is_empty() {
+            return None;
+        }
+        Some(DriverTimeout { paths, readers })
     }
 
     /// Adds what this reading has learnt to the cache, for root. False if there is nothing new.
@@ -139,8 +145,10 @@ impl Reader {
     }
 
     fn ask_together(&self, paths: impl IntoIterator<Item = String>, bytes: usize) {
-        let (mut answers, mut learnt) = (self.answers.borrow_mut(), self.learnt.borrow_mut());
-        let (mut unknown, mut keys) = (Vec::new(), Vec::new());
+        let mut answers = self.answers.borrow_mut();
+        let mut learnt = self.learnt.borrow_mut();
+        let mut unknown = Vec::new();
+        let mut keys = Vec::new();
         for path in Vec::from_iter(paths.into_iter().filter(|it| !answers.contains_key(it))) {
             let key = self.keys.of(&self.directory, &path);
             if let Some(text) = key.as_ref().and_then(|key| self.cache.text(&path, key)) {
@@ -157,11 +165,9 @@ impl Reader {
         if unknown.is_empty() {
             return;
         }
-        // A third is kept back, so that one silent driver leaves time for the next.
-        let (start, limit) = (
-            Instant::now(),
-            LIMIT.saturating_sub(self.waited.get()) * 2 / 3,
-        );
+        let start = Instant::now();
+        // A third of the time that is left is kept back, so that one silent driver leaves time for the next.
+        let limit = LIMIT.saturating_sub(self.waited.get()) * 2 / 3;
         let read = |path: &String| {
             let bytes = self.directory.read(path, bytes)?;
             Ok(match vpd::function_of(path) {

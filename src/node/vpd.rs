@@ -5,7 +5,7 @@
 
 use super::PciAddress;
 
-/// In a vendor's field of a function that manages NVSwitches.
+/// The text in a vendor's field that marks a function that manages NVSwitches.
 const SWITCH_MARK: &str = "SW_MNG";
 /// Begins the line with the keyword that a NIC and its DMA function have in common.
 const CARD_ID: &str = "V3 ";
@@ -36,7 +36,9 @@ impl Vpd {
         let mut vpd = Self::default();
         for (keyword, value) in keywords(bytes) {
             let value = String::from_utf8_lossy(value);
-            vpd.manages_switches |= keyword[0] == b'V' && value.contains(SWITCH_MARK);
+            if keyword[0] == b'V' && value.contains(SWITCH_MARK) {
+                vpd.manages_switches = true;
+            }
             if keyword == *b"V3" {
                 vpd.card = identifier(&value);
             }
@@ -58,8 +60,10 @@ impl Vpd {
 
 /// If this is a function's VPD, the link that the kernel makes when it finds the function.
 pub(super) fn function_of(path: &str) -> Option<&str> {
+    if !path.starts_with("sys/bus/pci/") {
+        return None;
+    }
     path.strip_suffix("/vpd")
-        .filter(|_| path.starts_with("sys/bus/pci/"))
 }
 
 /// Firmware pads a field with spaces or NULs, and leaves an unset one as zeroes or `N/A`.
