@@ -32,10 +32,10 @@ pub fn whole_cpuset() -> io::Result<CpuSet> {
     Ok(whole)
 }
 
-/// Gives a thread a mask that it had before. `whole` is its whole cpuset.
+/// Gives a thread a CPU mask that it had before. `whole` is its whole cpuset.
 ///
-/// From Linux 6.2 the kernel remembers what was asked for, and holds a thread to that when its cpuset
-/// grows. So a thread that had the whole cpuset asks for every CPU.
+/// From Linux 6.2 the kernel remembers the CPU mask that was asked for, and keeps a thread within that
+/// mask when its cpuset grows. So a thread that had the whole cpuset asks for every CPU.
 pub fn give_back(thread: i32, cpus: &CpuSet, whole: &CpuSet) -> io::Result<()> {
     if cpus == whole {
         calls::set_affinity(thread, &every_cpu())
@@ -44,8 +44,8 @@ pub fn give_back(thread: i32, cpus: &CpuSet, whole: &CpuSet) -> io::Result<()> {
     }
 }
 
-/// Moves a runnable thread onto one of the `brief` CPUs, and gives it its `real` mask back at once.
-/// False if it no longer had that mask. A mask that the program sets in between stands.
+/// Moves a runnable thread onto one of the `brief` CPUs, and gives it its `real` CPU mask back at once.
+/// False if the thread no longer had that mask. A mask that the program sets in between is left as it is.
 pub fn steer(thread: i32, brief: &CpuSet, real: &CpuSet, whole: &CpuSet) -> io::Result<bool> {
     if cpus_of(thread)? != *real {
         return Ok(false);

@@ -41,10 +41,8 @@ unsafe impl Shared for AtomicU32 {}
 /// Zeroed memory that forked children share. Only the pages that are touched take room, and it stays
 /// mapped until the process ends or calls `exec`.
 pub fn shared_memory<T: Shared>(count: usize) -> io::Result<&'static [T]> {
-    let (access, flags) = (
-        ProtFlags::READ | ProtFlags::WRITE,
-        MapFlags::SHARED | MapFlags::NORESERVE,
-    );
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::SHARED | MapFlags::NORESERVE;
     let bytes = count.max(1).saturating_mul(size_of::<T>());
     // SAFETY: a new anonymous mapping disturbs no other memory.
     let start = unsafe { mmap_anonymous(ptr::null_mut(), bytes, access, flags) }?;
@@ -87,7 +85,7 @@ pub(crate) fn affinity(pid: i32) -> io::Result<CpuSet> {
             words.as_mut_ptr(),
         )
     })?;
-    // The clone is only as long as the mask.
+    // The clone allocates only as many words as the CPU mask needs.
     Ok(CpuSet::from_words(words).clone())
 }
 
@@ -103,7 +101,7 @@ const NODE_WORDS: usize = limits::NUMA_NODES as usize / 64;
 /// The kernel's calls take one more than the number of bits.
 const MAX_NODE: c_long = limits::NUMA_NODES as c_long + 1;
 
-/// The calling thread's memory policy: its mode, and its nodes as a bit set.
+/// The calling thread's memory policy: its mode, and its NUMA nodes as a bit set.
 pub(crate) fn memory_policy() -> io::Result<(c_int, CpuSet)> {
     let mut mode: c_int = 0;
     let mut words = [0u64; NODE_WORDS];
@@ -124,10 +122,9 @@ pub(crate) fn memory_policy() -> io::Result<(c_int, CpuSet)> {
 /// Sets the calling thread's memory policy, which `exec` keeps.
 pub(crate) fn set_memory_policy(mode: c_int, nodes: &CpuSet) -> io::Result<()> {
     let mut words = [0u64; NODE_WORDS];
-    words
-        .iter_mut()
-        .zip(nodes.words())
-        .for_each(|(word, bits)| *word = *bits);
+    for (word, bits) in words.iter_mut().zip(nodes.words()) {
+        *word = *bits;
+    }
     // SAFETY: the kernel reads `MAX_NODE - 1` bits, which is the size of `words`.
     check(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, words.as_ptr(), MAX_NODE) })
         .map(drop)

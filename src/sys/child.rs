@@ -1,8 +1,9 @@
 //! Every child process of the product, and the one way to wait for one.
 //!
 //! Work that may hang in a driver or on a dead file server is done in a child, because a process
-//! cannot end or call `exec` while one of its threads waits so. A child writes to files in memory.
-//! So it never waits for its reader, and one that is left behind holds no pipe that Slurm waits for.
+//! cannot end or call `exec` while one of its threads hangs in that way. A child writes to files in
+//! memory, not to pipes. So it never waits for its parent to read, and a child that is left behind
+//! holds no pipe that Slurm waits for.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
@@ -46,7 +47,7 @@ impl Child {
         })
     }
 
-    /// Runs `work` in a copy of this process, which has none of its descriptors but `kept`.
+    /// Runs `work` in a copy of this process, which inherits no descriptors but `kept`.
     pub fn fork(kept: &[RawFd], work: impl FnOnce()) -> io::Result<Self> {
         Self::start(|stdout, stderr| {
             // SAFETY: the child takes no lock that another thread may hold but the allocator's and
@@ -72,19 +73,19 @@ impl Child {
         })
     }
 
-    /// How it ended, if it has.
+    /// The child's exit status, if it has ended.
     pub fn status(&mut self) -> Option<ExitStatus> {
-        self.status = self
-            .status
-            .or_else(|| match waitpid(Some(self.pid), WaitOptions::NOHANG) {
+        if self.status.is_none() {
+            self.status = match waitpid(Some(self.pid), WaitOptions::NOHANG) {
                 Ok(ended) => ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw())),
                 // This process ignores SIGCHLD, and the child has ended.
                 Err(_) => Some(ExitStatus::default()),
-            });
+            };
+        }
         self.status
     }
 
-    /// Waits for it to end. At the limit it runs on, and the error's kind is `TimedOut`.
+    /// Waits for the child to end. At the limit the child is left running, and the error's kind is `TimedOut`.
     pub fn wait(&mut self, limit: Duration) -> io::Result<ExitStatus> {
         let start = Instant::now();
         loop {
@@ -106,23 +107,24 @@ impl Child {
         self.pid.as_raw_pid()
     }
 
-    /// Kills it, and waits so long for it to end. False if a driver does not let it.
+    /// Kills the child, and waits at most `limit` for it to end. False if a driver keeps it from ending.
     pub fn kill(&mut self, limit: Duration) -> bool {
         self.signal_kill();
         self.wait(limit).is_ok()
     }
 
-    /// Kills it. If it does not end at once, it is left unreaped, and this gives its number.
+    /// Kills the child. If it does not end at once, it is left unreaped, and its pid is returned.
     pub fn abandon(mut self) -> Option<i32> {
         if self.kill(Duration::from_millis(2)) {
             return None;
         }
-        // With a status, dropping it does not reap it.
+        // With a status set, `drop` does not reap the child.
         self.status = Some(ExitStatus::default());
         Some(self.pid())
     }
 
-    /// Until it is reaped, the number is still its own. A driver may never let it die.
+    /// Sends SIGKILL, unless the child has been reaped. Until then its pid cannot pass to another process.
+    /// A driver may never let the child die.
     fn signal_kill(&mut self) -> bool {
         self.status().is_none() && kill_process(self.pid, Signal::KILL).is_ok()
     }
@@ -137,7 +139,8 @@ impl Child {
         String::from_utf8_lossy(&read_from(&self.stderr, 0)).into()
     }
 
-    /// What it has given to [`answer`] since the last call. A library's own lines are passed over.
+    /// The values that the child has given to [`answer`] since the last call. Lines that a library
+    /// printed are skipped.
     pub fn answers<T: DeserializeOwned>(&mut self) -> Vec<T> {
         let mut bytes = read_from(&self.stdout, self.taken);
         bytes.truncate(bytes.iter().rposition(|&it| it == b'\n').unwrap_or(0));
@@ -172,7 +175,7 @@ pub fn answer(value: &impl Serialize) {
     let _ = rustix::io::write(stdio::stdout(), line.as_bytes());
 }
 
-/// The result of `work`, which runs in a forked child. One that is late is killed.
+/// The result of `work`, which runs in a forked child. A child that is late is killed.
 pub fn answer_in_time<T: Serialize + DeserializeOwned>(
     limit: Duration,
     work: impl FnOnce() -> T,
@@ -192,6 +195,8 @@ pub fn memory_file(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MemfdFlags::CLOEXEC)?.into())
 }
 
+/// In a new child: ties its life to its parent's, redirects its standard streams, and closes every other
+/// descriptor but `kept`.
 fn detach(stdout: &File, stderr: &File, kept: &[RawFd]) -> io::Result<()> {
     die_with_parent()?;
     stdio::dup2_stdout(stdout)?;
@@ -200,7 +205,7 @@ fn detach(stdout: &File, stderr: &File, kept: &[RawFd]) -> io::Result<()> {
     let names = fs::read_dir("/proc/self/fd")?.flatten();
     let open = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     for descriptor in Vec::from_iter(open.filter(|&it: &RawFd| it > 2 && !kept.contains(&it))) {
-        // SAFETY: their owners never run again in the child.
+        // SAFETY: the code that owns these descriptors never runs again in the child.
         unsafe { libc::close(descriptor) };
     }
     Ok(())

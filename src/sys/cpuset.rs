@@ -153,12 +153,11 @@ impl FromStr for CpuSet {
                 .ok_or_else(|| ListError::TooLarge(quoted(text)))
         };
         let mut set = Self::default();
-        // By bytes: discovery reads one list for each core.
-        for item in text
-            .as_bytes()
-            .split(|&byte| byte == b',')
-            .filter(|_| !text.is_empty())
-        {
+        if text.is_empty() {
+            return Ok(set);
+        }
+        // Bytes are quicker to parse than characters, and discovery reads one list for each core.
+        for item in text.as_bytes().split(|&byte| byte == b',') {
             let mut ends = item.splitn(2, |&byte| byte == b'-').map(number);
             let first = ends.next().unwrap_or(Ok(0))?;
             let last = ends.next().unwrap_or(Ok(first))?;
@@ -198,16 +197,21 @@ pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
             _ => runs.push((number, number)),
         }
     }
-    let run = |&(first, last): &(u32, u32)| match first == last {
-        true => first.to_string(),
-        false => format!("{first}-{last}"),
+    let run = |&(first, last): &(u32, u32)| {
+        if first == last {
+            first.to_string()
+        } else {
+            format!("{first}-{last}")
+        }
     };
     runs.iter().map(run).collect::<Vec<_>>().join(",")
 }
 
 impl Extend<u32> for CpuSet {
     fn extend<I: IntoIterator<Item = u32>>(&mut self, cpus: I) {
-        cpus.into_iter().for_each(|cpu| self.insert(cpu));
+        for cpu in cpus {
+            self.insert(cpu);
+        }
     }
 }
 
@@ -223,7 +227,9 @@ impl FromIterator<u32> for CpuSet {
 impl<'a> FromIterator<&'a CpuSet> for CpuSet {
     fn from_iter<I: IntoIterator<Item = &'a CpuSet>>(sets: I) -> Self {
         let mut union = Self::default();
-        sets.into_iter().for_each(|set| union |= set);
+        for set in sets {
+            union |= set;
+        }
         union
     }
 }
@@ -232,10 +238,9 @@ impl BitOrAssign<&CpuSet> for CpuSet {
     fn bitor_assign(&mut self, other: &CpuSet) {
         self.words
             .resize(self.words.len().max(other.words.len()), 0);
-        self.words
-            .iter_mut()
-            .zip(&other.words)
-            .for_each(|(a, b)| *a |= b);
+        for (word, other_word) in self.words.iter_mut().zip(&other.words) {
+            *word |= other_word;
+        }
     }
 }
 

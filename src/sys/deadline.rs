@@ -17,41 +17,45 @@ use super::child::{self, Child};
 
 /// A reader's name in `ps`.
 const NAME: &CStr = c"gpu-aff-reader";
-/// After this long another reader takes the files that are left, so that one cannot hold up the rest.
+/// After this long another reader takes the files that are left, so that one file cannot hold up the rest.
 const PATIENCE: Duration = Duration::from_millis(20);
 
 /// Why a read has no result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unread {
-    /// The error's number.
+    /// The read failed with this error number.
     Failed(i32),
-    /// There was none in time. If the reader that had begun it is still there, this is its number. It
-    /// has been told to die, and is never reaped, so the number cannot pass to another process.
+    /// The read did not finish in time. This holds the pid of its reader, if the reader is still there. The
+    /// reader has been sent SIGKILL and is never reaped, so the pid cannot pass to another process.
     TimedOut(Option<i32>),
 }
 
-/// Gives what `read` finds for each item, and returns within `limit` whatever it does.
+/// Gives what `read` finds for each item, and returns within `limit` even if `read` hangs.
 pub fn read_each<I, T: Serialize + DeserializeOwned + Clone>(
     items: &[I],
     limit: Duration,
     read: impl Fn(&I) -> io::Result<T>,
 ) -> Vec<Result<T, Unread>> {
     let failed = |error: io::Error| Unread::Failed(error.raw_os_error().unwrap_or(libc::EIO));
-    // For each item, the reader that took it, or 0.
+    // For each item, the pid of the reader that took it, or 0.
     let takers: &[AtomicU32] = match shared_memory(items.len()) {
         Ok(takers) => takers,
         Err(error) => return vec![Err(failed(error)); items.len()],
     };
     let work = || {
-        let (_, own) = (rustix::thread::set_name(NAME), std::process::id());
+        let _ = rustix::thread::set_name(NAME);
+        let own = std::process::id();
         for (position, (item, taker)) in items.iter().zip(takers).enumerate() {
             if taker.compare_exchange(0, own, SeqCst, SeqCst).is_ok() {
                 child::answer(&(position, read(item).map_err(failed)));
             }
         }
     };
-    let (deadline, mut untaken) = (Instant::now() + limit, Unread::TimedOut(None));
-    let (mut readers, mut answers) = (Vec::new(), vec![None; items.len()]);
+    let deadline = Instant::now() + limit;
+    // The error for an item that no reader took.
+    let mut untaken = Unread::TimedOut(None);
+    let mut readers = Vec::new();
+    let mut answers = vec![None; items.len()];
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         if takers.iter().any(|taker| taker.load(SeqCst) == 0) {
             match Child::fork(&[], work) {
@@ -96,9 +100,8 @@ mod tests {
     #[test]
     fn each_file_gets_its_own_answer_or_its_own_error() {
         let tree = tempfile::tempdir().unwrap();
-        let (root, text) = (Directory(tree.path().into()), |n: usize| {
-            vec![n as u8; n * 50]
-        });
+        let root = Directory(tree.path().into());
+        let text = |n: usize| vec![n as u8; n * 50];
         fs::create_dir(root.0.join("1")).unwrap();
         (2..100).for_each(|n| fs::write(root.0.join(n.to_string()), text(n)).unwrap());
         let paths = Vec::from_iter((0..100).map(|n| n.to_string()));

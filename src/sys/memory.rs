@@ -24,14 +24,14 @@ pub enum MemoryPolicy {
     Local,
     /// These NUMA nodes first, then any.
     Preferred(CpuSet),
-    /// These only.
+    /// Pages come from these NUMA nodes only.
     Bind(CpuSet),
-    /// Pages are spread over these.
+    /// Pages are spread over these NUMA nodes.
     Interleave(CpuSet),
 }
 
 impl MemoryPolicy {
-    /// Its word in tables and in JSON.
+    /// The policy's name in tables and in JSON.
     pub fn word(&self) -> &'static str {
         self.into()
     }
@@ -64,7 +64,7 @@ pub fn get() -> io::Result<MemoryPolicy> {
     };
     Ok(match mode & MODE_BITS {
         libc::MPOL_DEFAULT => MemoryPolicy::None,
-        // Before Linux 5.14 this reads as a preference for no NUMA node.
+        // Before Linux 5.14 the local policy reads as a preference for no NUMA node.
         _ if nodes.is_empty() => MemoryPolicy::Local,
         libc::MPOL_BIND => MemoryPolicy::Bind(nodes),
         libc::MPOL_INTERLEAVE | MPOL_WEIGHTED_INTERLEAVE => MemoryPolicy::Interleave(nodes),
@@ -92,8 +92,8 @@ fn set_with(
     };
     let clear = || set(libc::MPOL_DEFAULT, &CpuSet::default());
     match set(mode, &wanted.numa_nodes()) {
-        // An older kernel can prefer only one NUMA node. With no policy, pages come from that of
-        // the CPU that touches them, which is one of those wanted.
+        // An older kernel can prefer only one NUMA node. With no policy, a page comes from the NUMA
+        // node of the CPU that touches it, which is one of the wanted NUMA nodes.
         Err(error) if mode == MPOL_PREFERRED_MANY && error.raw_os_error() == Some(libc::EINVAL) => {
             clear()
         }

@@ -1,4 +1,4 @@
-//! What is asked of the kernel, and the plain types that it is asked in.
+//! Calls to the kernel, and the plain types that those calls take and return.
 
 pub mod bind;
 pub mod calls;

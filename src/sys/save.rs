@@ -19,7 +19,10 @@ pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     let saved = (file.write_all(text.as_bytes()))
         .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
         .and_then(|()| fs::rename(&new, path));
-    saved.inspect_err(|_| drop(fs::remove_file(&new)))
+    if saved.is_err() {
+        let _ = fs::remove_file(&new);
+    }
+    saved
 }
 
 /// Creates a file's directory. Everybody may enter it, whatever this process's umask.
