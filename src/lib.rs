@@ -1,9 +1,10 @@
 //! Discovers a GPU node and plans where each task runs.
 //!
-//! [`node`] reads the machine, [`config`] the words in force and [`slurm`] a step. [`place`] is the
-//! one pipeline from those to each task's CPUs, memory and variables.
+//! [`node`] reads the machine, [`config`] reads the settings, and [`slurm`] reads a step. [`place`] is the one
+//! pipeline that turns these into each task's CPUs, memory policy and variables.
 //!
-//! The modules are declared in layers. Each uses only those of the layers above its own.
+//! The modules are declared in layers, lowest first. A module uses only the layers that are declared before its
+//! own.
 
 pub mod sys;
 

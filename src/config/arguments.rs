@@ -55,7 +55,7 @@ impl Arguments {
         Ok(parsed)
     }
 
-    /// The file that `log=` names on the node of this name.
+    /// The file that `log=` names, with `%n` replaced by the node's name.
     pub fn log_file(&self, node: &str) -> Option<PathBuf> {
         Some(self.log.as_ref()?.replace("%n", node).into())
     }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::node::{Node, NumaId, PciAddress};
+use crate::node::{Node, NumaId, Pci, PciAddress};
 use crate::sys::CpuSet;
 use crate::sys::cpuset::ListError;
 
@@ -32,36 +32,46 @@ impl TryFrom<String> for CpuList {
 }
 
 impl DeviceOverride {
+    /// Corrects the devices at `address`. A wrong NUMA node or CPU list is an error only if there is such a
+    /// device.
     pub(super) fn apply(&self, address: PciAddress, node: &mut Node) -> Result<(), String> {
-        let numa = self.near_nodes(node);
-        let gpus = node
-            .gpus
-            .iter_mut()
-            .filter(|gpu| gpu.pci.address == address)
-            .map(|gpu| {
-                gpu.slice = self.cpus.as_ref().map(|list| list.0.clone());
-                &mut gpu.pci
-            });
-        let nics = node.nics.iter_mut().filter(|it| it.pci.address == address);
-        let nics = nics.map(|nic| {
-            if self.switch.is_some() {
-                (nic.dma, nic.dma_is_a_guess) = Default::default();
-            }
-            &mut nic.pci
-        });
-        for pci in gpus.chain(nics) {
+        let numa = self.numa_nodes(node);
+        let correct = |pci: &mut Pci| -> Result<(), String> {
             if let Some(numa) = numa.clone()? {
                 pci.numa = numa;
             }
             pci.named_switch.clone_from(&self.switch);
+            Ok(())
+        };
+        for gpu in node
+            .gpus
+            .iter_mut()
+            .filter(|gpu| gpu.pci.address == address)
+        {
+            gpu.slice = self.cpus.as_ref().map(|list| list.0.clone());
+            correct(&mut gpu.pci)?;
+        }
+        for nic in node
+            .nics
+            .iter_mut()
+            .filter(|nic| nic.pci.address == address)
+        {
+            if self.switch.is_some() {
+                nic.dma = Default::default();
+                nic.dma_is_a_guess = false;
+            }
+            correct(&mut nic.pci)?;
         }
         Ok(())
     }
 
-    fn near_nodes(&self, node: &Node) -> Result<Option<Vec<NumaId>>, String> {
+    /// The NUMA nodes that this table puts the device next to. `None` if it has neither `numa` nor `cpus`.
+    fn numa_nodes(&self, node: &Node) -> Result<Option<Vec<NumaId>>, String> {
         let cpus = self.cpus.as_ref().map(|list| &list.0);
         let holding = cpus.map(|cpus| node.numa_of(cpus));
-        if let Some(cpus) = cpus.filter(|_| holding == Some(Vec::new())) {
+        if let Some(cpus) = cpus
+            && holding == Some(Vec::new())
+        {
             return Err(format!("this machine has none of CPUs {cpus}"));
         }
         let Some(id) = self.numa.map(NumaId) else {
@@ -70,9 +80,11 @@ impl DeviceOverride {
         if node.cpus_of(&[id]).is_empty() {
             return Err(format!("this machine has no NUMA node {id} with CPUs"));
         }
-        match cpus.filter(|_| holding != Some(vec![id])) {
-            Some(cpus) => Err(format!("CPUs {cpus} are not all in NUMA node {id}")),
-            None => Ok(Some(vec![id])),
+        if let Some(cpus) = cpus
+            && holding != Some(vec![id])
+        {
+            return Err(format!("CPUs {cpus} are not all in NUMA node {id}"));
         }
+        Ok(Some(vec![id]))
     }
 }

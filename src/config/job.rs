@@ -9,7 +9,7 @@ pub const USER_DEFAULT: &str = "GPU_AFFINITY_DEFAULT";
 /// A job, as far as it is known.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Job {
-    /// Without one, it counts as sampled.
+    /// The job's id. A job whose id is not known counts as part of the `sample=`.
     pub id: Option<u32>,
     /// Its partition.
     pub partition: Option<String>,
@@ -24,7 +24,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// All that the job's variables say. They are not asked for the id or the user.
+    /// Reads the job from its variables. The id and the user are not taken from variables, and are left as
+    /// `None`.
     pub fn from_env(env: &Env) -> Self {
         Self {
             id: None,

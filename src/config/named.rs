@@ -7,26 +7,26 @@ use serde::de::IgnoredAny;
 
 use super::Spec;
 
-/// One of these tables.
+/// One of these four tables, by name.
 pub type NamedSpecs = BTreeMap<String, NamedSpec>;
 
-/// One name's words, or what is wrong with them. A mistake spoils no other name's.
+/// The SPEC for one name, or what is wrong with that SPEC. A mistake does not affect the other names.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(from = "Written")]
+#[serde(from = "TomlValue")]
 pub struct NamedSpec(pub(super) Result<Spec, String>);
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Written {
+enum TomlValue {
     Text(String),
     Other(IgnoredAny),
 }
 
-impl From<Written> for NamedSpec {
-    fn from(written: Written) -> Self {
-        Self(match written {
-            Written::Text(text) => text.parse::<Spec>().map_err(|error| error.to_string()),
-            Written::Other(_) => {
+impl From<TomlValue> for NamedSpec {
+    fn from(value: TomlValue) -> Self {
+        Self(match value {
+            TomlValue::Text(text) => text.parse::<Spec>().map_err(|error| error.to_string()),
+            TomlValue::Other(_) => {
                 Err("put the words in one pair of quotes, and quote a name that has a dot".into())
             }
         })
@@ -34,7 +34,7 @@ impl From<Written> for NamedSpec {
 }
 
 impl NamedSpec {
-    /// Its words, unless it is spoilt.
+    /// The SPEC, unless it has a mistake.
     pub fn spec(&self) -> Option<&Spec> {
         self.0.as_ref().ok()
     }

@@ -14,7 +14,7 @@ use crate::sys::quoted;
 pub struct NicSettings {
     /// If not empty, only ports that match one of these patterns serve jobs.
     pub allow: Vec<String>,
-    /// Ports that match one of these never do.
+    /// Ports that match one of these patterns never serve jobs.
     pub deny: Vec<String>,
     /// Variables to set for a task that has a NIC.
     pub env: BTreeMap<VariableName, Template>,
@@ -23,15 +23,17 @@ pub struct NicSettings {
 impl NicSettings {
     /// Whether a port may serve jobs. A pattern is tried on `mlx5_0`, `mlx5_0:1` and the PCI address.
     pub fn permits(&self, nic: &Nic) -> bool {
-        let allowed = match self.allow.is_empty() {
-            true => nic.fabric != Fabric::NvSwitchManagement,
-            false => Self::lists(&self.allow, nic),
+        let allowed = if self.allow.is_empty() {
+            nic.fabric != Fabric::NvSwitchManagement
+        } else {
+            Self::lists(&self.allow, nic)
         };
         allowed && !Self::lists(&self.deny, nic)
     }
 
-    /// Whether a variable of `[nic.env]` holds whichever GPU a task uses. A fixed value may be the
-    /// switch for another of its library's variables, as `MPICH_OFI_NIC_POLICY` is, and goes with it.
+    /// Whether a variable of `[nic.env]` is right whichever GPU a task uses. A variable with a fixed value may
+    /// switch on another variable of the same library, as `MPICH_OFI_NIC_POLICY` does. So it is node-wide only
+    /// if all of that library's variables are.
     pub fn is_node_wide(&self, name: &VariableName) -> bool {
         let library = |name: &VariableName| name.0.split('_').next().map(str::to_owned);
         let is_fixed = self.env.get(name).is_some_and(Template::is_fixed);
@@ -54,8 +56,9 @@ impl NicSettings {
 
     /// Whether `allow` names a port without a wildcard, and so overrules every guess about it.
     pub(crate) fn names_exactly(&self, nic: &Nic) -> bool {
-        let mut exact = self.allow.chunks(1).filter(|it| Self::is_exact(&it[0]));
-        exact.any(|pattern| Self::lists(pattern, nic))
+        self.allow.iter().any(|pattern| {
+            Self::is_exact(pattern) && Self::lists(std::slice::from_ref(pattern), nic)
+        })
     }
 
     /// Whether a pattern stands for one name only.
@@ -79,9 +82,10 @@ impl TryFrom<String> for VariableName {
 
     fn try_from(name: String) -> Result<Self, String> {
         let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-        match starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            true => Ok(Self(name)),
-            false => Err(format!("{} is not a variable name", quoted(&name))),
+        if starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            Ok(Self(name))
+        } else {
+            Err(format!("{} is not a variable name", quoted(&name)))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The `[prolog]` table: the checks, and what a site makes of each.
+//! The `[prolog]` table: the health checks, and the level that a site gives to each.
 
 use std::collections::BTreeMap;
 
@@ -26,18 +26,18 @@ pub enum Action {
 }
 
 impl PrologSettings {
-    /// A check's level at this site, before `action` has its say.
+    /// A check's level at this site, before `action` is applied.
     pub fn level(&self, check: HealthCheck) -> Level {
         self.levels.get(&check).copied().unwrap_or(check.level())
     }
 }
 
-/// How much a finding counts.
+/// How serious a finding is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Level {
-    /// Dropped.
+    /// Not reported.
     Off,
     /// Shown by `gpu-affinity check` only.
     Note,
@@ -47,26 +47,26 @@ pub enum Level {
     Refuse,
 }
 
-/// A condition that is looked for.
+/// A problem that the prolog looks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum HealthCheck {
-    /// Translated GPUs reach each other over PCIe.
+    /// The IOMMU translates the DMA of GPUs that reach each other over PCIe.
     IommuPeers,
-    /// Translated GPUs, all joined by their own links, on an AMD CPU.
+    /// The IOMMU of an AMD CPU translates the DMA of GPUs that are all joined by their own links.
     IommuAmdHost,
-    /// Several translated Radeons.
+    /// The IOMMU translates the DMA of several Radeon GPUs.
     IommuRadeon,
     /// Translation does not touch the traffic between GPUs, but may still do harm.
     IommuNic,
-    /// The evidence for the checks above could not be had.
+    /// The facts that the IOMMU checks above need could not be read.
     IommuUnknown,
     /// A switch port between two peers sends their traffic to the CPU.
     AcsRedirect,
-    /// Such a port could not be read.
+    /// A switch port between two peers could not be read.
     AcsUnknown,
-    /// Such a port's capability list makes no sense.
+    /// A switch port between two peers has a corrupt capability list.
     AcsCorrupt,
     /// The ports or IOMMU groups of a Data Direct machine are not as it needs them.
     DataDirect,
@@ -87,9 +87,9 @@ pub enum HealthCheck {
 }
 
 impl HealthCheck {
-    /// Its built-in level, and its drain reason. `sinfo -R` shows a reason's first 20
-    /// characters, so each starts with what is wrong.
-    fn row(self) -> (Level, &'static str) {
+    /// The check's built-in level and its drain reason. `sinfo -R` shows only the first 20 characters of a
+    /// reason, so each reason starts with what is wrong.
+    fn level_and_reason(self) -> (Level, &'static str) {
         use Level::{Note, Refuse, Warn};
         const TRANSLATES: &str = "IOMMU translates GPU DMA";
         match self {
@@ -113,11 +113,11 @@ impl HealthCheck {
     }
 
     pub(crate) fn drain_reason(self) -> &'static str {
-        self.row().1
+        self.level_and_reason().1
     }
 
     pub(crate) fn level(self) -> Level {
-        self.row().0
+        self.level_and_reason().0
     }
 }
 

@@ -2,22 +2,22 @@
 
 use std::str::FromStr;
 
-/// Hundredths of a percent.
+/// 100%, in hundredths of a percent.
 const WHOLE: u64 = 10_000;
 
-/// A share of all jobs.
+/// A fraction of all jobs, in hundredths of a percent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sample(u64);
 
 impl Sample {
-    /// Whether the job with this id is in the share. A larger share has every job of a smaller one.
+    /// Whether the job with this id is in the sample. A larger sample includes every job of a smaller one.
     pub fn takes(self, job: u32) -> bool {
         scramble(job) % WHOLE < self.0
     }
 }
 
-/// SplitMix64's output for this seed, so that ids at even steps do not all draw alike. It must never
-/// change, since the nodes of one job may have different releases of the plugin.
+/// SplitMix64's output for this seed, so that evenly spaced job ids are sampled fairly. This function must
+/// never change, since the nodes of one job may have different releases of the plugin.
 fn scramble(job: u32) -> u64 {
     let mut bits = u64::from(job).wrapping_add(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

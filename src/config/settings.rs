@@ -1,11 +1,11 @@
-//! The one place where the site's words and the user's are laid over each other.
+//! Merges the site's SPECs and the user's into a step's settings. No other code does so.
 
 use serde::{Deserialize, Serialize};
 
 use super::words::Word;
 use super::{AmdMask, Arguments, Job, Mem, Mode, Site, Spec, Visible, Within};
 
-/// All that is in force for a step. A word that is `None` was said by nobody, and follows the mode.
+/// The settings in force for a step. A field is `None` if no SPEC set it, and the mode then decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// The mode.
@@ -30,7 +30,7 @@ pub struct Settings {
     pub recap: bool,
     /// The weakest mode that the site lets a user choose.
     pub floor: Mode,
-    /// Whether the user gave a SPEC. It decides only what they are told.
+    /// Whether the user gave a SPEC. This affects only which messages they see.
     pub gave_spec: bool,
     /// The mode that the user's SPEC named.
     pub typed_mode: Option<Mode>,
@@ -62,13 +62,14 @@ impl Settings {
         Self::with_tables(arguments, Some(&site.words_for(job)), job, typed)
     }
 
-    /// Those of any sampled job whose user has no default, where the TOML gives it the words `tables`.
+    /// The settings of a job that is in the sample and whose user has no default. `tables` are the words that
+    /// the TOML gives the job.
     pub fn resolve(arguments: &Arguments, tables: Option<&Spec>, typed: Option<&Spec>) -> Self {
         Self::with_tables(arguments, tables, &Job::default(), typed)
     }
 
-    /// Lays `default=`, the TOML's words, the user's default and the typed words over the built-in
-    /// ones, in that order.
+    /// Starts from the built-in settings, and applies `default=`, the TOML's words, the user's default and the
+    /// typed words. Each overrides those before it.
     pub fn with_tables(
         arguments: &Arguments,
         tables: Option<&Spec>,
@@ -80,23 +81,23 @@ impl Settings {
             typed_mode: typed.and_then(Spec::mode),
             ..Self::default()
         };
-        settings.take(Some(&arguments.default));
+        settings.apply(Some(&arguments.default));
         if let (Some(sample), Some(id)) = (arguments.sample, job.id)
             && !sample.takes(id)
         {
             settings.mode = settings.mode.min(Mode::Report);
         }
-        settings.take(tables);
+        settings.apply(tables);
         if arguments.enforce {
             settings.floor = settings.mode;
         }
-        settings.take(Some(&job.user_default));
-        settings.take(typed);
+        settings.apply(Some(&job.user_default));
+        settings.apply(typed);
         settings.mode = settings.mode.max(settings.floor);
         settings
     }
 
-    fn take(&mut self, spec: Option<&Spec>) {
+    fn apply(&mut self, spec: Option<&Spec>) {
         for word in spec.iter().flat_map(|spec| &spec.0) {
             match *word {
                 Word::Mode(mode) => self.mode = mode,
@@ -135,8 +136,11 @@ impl Settings {
 
     /// The memory policy. Any policy turns the kernel's NUMA balancing off, so `auto` sets none.
     pub fn memory(&self) -> Mem {
-        let by_mode = self.mode.is_hard().then_some(Mem::Preferred);
-        self.mem.or(by_mode).unwrap_or(Mem::Off)
+        match self.mem {
+            Some(mem) => mem,
+            None if self.mode.is_hard() => Mem::Preferred,
+            None => Mem::Off,
+        }
     }
 
     /// Whether a task's ports are found, for `GPU_AFFINITY_NICS` and the site's templates.
@@ -144,7 +148,8 @@ impl Settings {
         self.nic != Some(false)
     }
 
-    /// Whether UCX is held to those ports. That hides every other device from it, so `auto` does not.
+    /// Whether UCX is restricted to the task's ports. That hides every other device from UCX, so `auto` does it
+    /// only with `nic=on`.
     pub fn sets_ucx(&self) -> bool {
         self.nic.unwrap_or(self.mode.is_hard())
     }

@@ -28,13 +28,13 @@ pub struct ConfigError {
 pub struct Site {
     /// The file's format. There is one so far.
     pub format: Format,
-    /// Words laid over plugstack.conf's `default=`, by partition.
+    /// A SPEC for each partition, which overrides plugstack.conf's `default=`.
     pub partitions: NamedSpecs,
-    /// Words laid over the partition's, by QOS.
+    /// A SPEC for each QOS, which overrides the partition's.
     pub qos: NamedSpecs,
-    /// Words laid over those, by account.
+    /// A SPEC for each account, which overrides those of the partition and the QOS.
     pub accounts: NamedSpecs,
-    /// Words laid over all the others, by user.
+    /// A SPEC for each user, which overrides all the other tables.
     pub users: NamedSpecs,
     /// Which ports serve jobs, and the variables that name them.
     pub nic: NicSettings,
@@ -55,9 +55,13 @@ impl TryFrom<i64> for Format {
     type Error = String;
 
     fn try_from(format: i64) -> Result<Self, String> {
-        (format == 1)
-            .then_some(Self)
-            .ok_or_else(|| format!("format {format} is not known; this release reads format 1"))
+        if format == 1 {
+            Ok(Self)
+        } else {
+            Err(format!(
+                "format {format} is not known; this release reads format 1"
+            ))
+        }
     }
 }
 
@@ -94,8 +98,8 @@ impl Site {
         })
     }
 
-    /// Lays `[devices]` over a discovered machine. One file may serve several kinds of node, so an
-    /// address that this one lacks is passed over.
+    /// Applies `[devices]` to a discovered machine. One file may serve several kinds of node, so an address
+    /// that this node lacks is ignored.
     pub fn correct(&self, node: &mut Node) -> Result<(), String> {
         for (address, device) in &self.devices {
             device

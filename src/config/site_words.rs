@@ -3,14 +3,14 @@
 use super::{Job, NamedSpec, Site, Spec};
 use crate::sys::quoted;
 
-/// A line of a table.
-struct Entry<'a> {
+/// One `name = SPEC` line of `[partitions]`, `[qos]`, `[accounts]` or `[users]`.
+struct TableLine<'a> {
     table: &'static str,
     name: &'a str,
     words: &'a NamedSpec,
 }
 
-impl Entry<'_> {
+impl TableLine<'_> {
     fn mistake(self) -> Option<String> {
         let why = self.words.0.as_ref().err()?;
         Some(format!(
@@ -35,28 +35,28 @@ impl Entry<'_> {
 impl Site {
     /// The words of the job's partition, QOS, account and user, in that order.
     pub fn words_for(&self, job: &Job) -> Spec {
-        let entries = self.entries().filter(|entry| entry.applies_to(job));
-        let specs = entries.filter_map(|entry| entry.words.spec());
+        let lines = self.lines().filter(|line| line.applies_to(job));
+        let specs = lines.filter_map(|line| line.words.spec());
         specs.fold(Spec::default(), |all, spec| all.then(spec))
     }
 
     /// The words of every name.
     pub fn named_specs(&self) -> impl Iterator<Item = &Spec> {
-        self.entries().filter_map(|entry| entry.words.spec())
+        self.lines().filter_map(|line| line.words.spec())
     }
 
     /// A message for each name whose words are ignored.
     pub fn mistakes(&self) -> Vec<String> {
-        self.entries().filter_map(Entry::mistake).collect()
+        self.lines().filter_map(TableLine::mistake).collect()
     }
 
-    /// Those of them that concern this job.
+    /// The messages of [`Site::mistakes`] that concern this job.
     pub fn mistakes_for(&self, job: &Job) -> Vec<String> {
-        let entries = self.entries().filter(|entry| entry.applies_to(job));
-        entries.filter_map(Entry::mistake).collect()
+        let lines = self.lines().filter(|line| line.applies_to(job));
+        lines.filter_map(TableLine::mistake).collect()
     }
 
-    fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    fn lines(&self) -> impl Iterator<Item = TableLine<'_>> {
         let tables = [
             ("partitions", &self.partitions),
             ("qos", &self.qos),
@@ -66,7 +66,7 @@ impl Site {
         tables.into_iter().flat_map(|(table, names)| {
             names
                 .iter()
-                .map(move |(name, words)| Entry { table, name, words })
+                .map(move |(name, words)| TableLine { table, name, words })
         })
     }
 }

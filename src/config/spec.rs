@@ -25,7 +25,7 @@ pub enum SpecError {
         /// The valid word that is spelt most like it.
         nearest: &'static str,
     },
-    /// It is past the limit.
+    /// The SPEC is longer than the limit.
     #[error("{0} is longer than {max} bytes", max = limits::SPEC_BYTES)]
     TooLong(String),
 }
@@ -43,7 +43,7 @@ impl FromStr for Spec {
     }
 }
 
-/// Its words in their usual spelling.
+/// Prints the words in their usual spelling.
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&crate::sys::list(self.0.iter().copied().map(words::name)))
@@ -59,7 +59,7 @@ fn parse_word(item: &str) -> Result<Word, SpecError> {
 }
 
 impl Spec {
-    /// What `help` prints, if it is among the words of this text.
+    /// The help text, if `help` is one of the words in `text`.
     pub fn help(text: &str) -> Option<String> {
         text.split(',')
             .any(|item| item.trim().eq_ignore_ascii_case("help"))
@@ -74,10 +74,11 @@ impl Spec {
         })
     }
 
-    /// A step's words. If they name no mode they get that of its job's, which are given as text.
-    pub fn with_mode_of(mut self, jobs: Option<&String>) -> Self {
-        let jobs_mode = jobs.and_then(|text| text.parse::<Self>().ok()?.mode());
-        if let (None, Some(mode)) = (self.mode(), jobs_mode) {
+    /// Gives a step's SPEC the mode of its job's SPEC, unless it names a mode itself. `job_spec` is the job's
+    /// SPEC as text.
+    pub fn with_mode_of(mut self, job_spec: Option<&String>) -> Self {
+        let job_mode = job_spec.and_then(|text| text.parse::<Self>().ok()?.mode());
+        if let (None, Some(mode)) = (self.mode(), job_mode) {
             self.0.insert(0, Word::Mode(mode));
         }
         self

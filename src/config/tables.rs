@@ -6,8 +6,8 @@ const PLACEMENT: [&str; 6] = ["partitions", "qos", "accounts", "users", "nic", "
 const PROLOG: [&str; 1] = ["prolog"];
 const SHARED: [&str; 1] = ["slurm"];
 
-/// The tables that a program needs. A table of unknown name could be a misspelling of any of them,
-/// so it is an error for all.
+/// The tables that a program needs. A table with an unknown name could be a misspelling of any other, so it is
+/// an error for every program.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tables {
     /// Every table.
@@ -19,7 +19,7 @@ pub enum Tables {
 }
 
 impl Site {
-    /// As [`Site::parse`], but a mistake in a table that is not needed is passed over.
+    /// As [`Site::parse`], but a mistake in a table that is not needed is ignored.
     pub fn parse_tables(text: &str, needed: Tables) -> Result<Self, String> {
         Self::parse(text).or_else(|error| match needed {
             Tables::All => Err(error),
@@ -38,7 +38,11 @@ impl Site {
         for name in &names {
             let others: Vec<&str> = names.iter().copied().filter(|it| it != name).collect();
             let problem = Self::parse(&without(text, &others)).err();
-            problems.extend(problem.filter(|problem| !problems.contains(problem)));
+            if let Some(problem) = problem
+                && !problems.contains(&problem)
+            {
+                problems.push(problem);
+            }
         }
         problems
     }

@@ -11,15 +11,15 @@ use crate::sys::quoted;
 pub enum Placeholder {
     /// The task's ports, or inside `{each_gpu}` that GPU's: `mlx5_0:1`.
     Ports,
-    /// Their devices: `mlx5_0`.
+    /// The devices of those ports: `mlx5_0`.
     Devices,
-    /// The numbers that those end in: `0`.
+    /// The numbers that those devices' names end in: `0`.
     Numbers,
-    /// The node's devices that are not among those.
+    /// The node's devices that serve jobs, without those of `{devices}`.
     OtherDevices,
     /// Every port of the node that serves jobs.
     NodePorts,
-    /// Their devices.
+    /// The devices of all those ports.
     NodeDevices,
     /// Each device's number with its local ranks: `0:0,2;1:1,3`.
     RankMap,
@@ -27,11 +27,15 @@ pub enum Placeholder {
     Gpu,
 }
 
+/// A piece of a template.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Part {
     Text(String),
-    /// With `true`, each item is in double quotes.
-    List(Placeholder, bool),
+    /// A placeholder's items, with commas between. If `is_quoted`, each item is in double quotes.
+    List {
+        placeholder: Placeholder,
+        is_quoted: bool,
+    },
     /// Repeated for each GPU, with commas between.
     EachGpu(Template),
 }
@@ -48,8 +52,12 @@ impl TryFrom<String> for Template {
         if text.contains('\0') {
             return Err("a variable cannot hold a NUL".into());
         }
-        let (mut parts, mut outer) = (Vec::new(), None);
-        let (mut rest, mut open_braces) = (text.as_str(), 0);
+        let mut parts = Vec::new();
+        // Inside `{each_gpu}`, the parts that came before it.
+        let mut outer = None;
+        let mut rest = text.as_str();
+        // How many `{{` still wait for their `}}`.
+        let mut open_braces = 0;
         while let Some(at) = rest.find(['{', '}']) {
             parts.push(Part::Text(rest[..at].into()));
             let (brace, tail) = rest[at..].split_at(1);
@@ -77,11 +85,17 @@ impl TryFrom<String> for Template {
                 }
                 (_, doubled) => {
                     parts.push(Part::Text(brace.into()));
-                    let doubled = doubled.filter(|_| brace == "{" || open_braces > 0);
-                    if doubled.is_some() {
-                        open_braces += if brace == "{" { 1 } else { -1 };
+                    match doubled {
+                        Some(after) if brace == "{" => {
+                            open_braces += 1;
+                            after
+                        }
+                        Some(after) if open_braces > 0 => {
+                            open_braces -= 1;
+                            after
+                        }
+                        _ => tail,
                     }
-                    doubled.unwrap_or(tail)
                 }
             };
         }
@@ -102,7 +116,10 @@ fn list(name: &str) -> Result<Part, String> {
             "unknown placeholder {name}; there are: {known}, each_gpu, end. Write {{{{ for a brace"
         )
     })?;
-    Ok(Part::List(placeholder, bare.is_some()))
+    Ok(Part::List {
+        placeholder,
+        is_quoted: bare.is_some(),
+    })
 }
 
 impl Template {
@@ -114,12 +131,14 @@ impl Template {
     /// Whether its value is the same whichever GPU a task uses.
     pub(super) fn is_node_wide(&self) -> bool {
         use Placeholder::{NodeDevices, NodePorts};
-        let is_own = |part: &Part| matches!(part, Part::List(it, _) if ![NodePorts, NodeDevices].contains(it));
+        let is_shared = |placeholder: &Placeholder| matches!(placeholder, NodePorts | NodeDevices);
+        let is_own =
+            |part: &Part| matches!(part, Part::List { placeholder, .. } if !is_shared(placeholder));
         !self.0.iter().any(is_own)
     }
 
-    /// The value for a task that sees so many GPUs. `items` is also told which GPU is meant, if one
-    /// is. `None` if the template is about each GPU and there is none.
+    /// The value for a task that sees `gpus` GPUs. `items` gives a placeholder's items, and inside `{each_gpu}`
+    /// is told which GPU is meant. `None` if the template has `{each_gpu}` and the task sees no GPU.
     pub fn fill(
         &self,
         gpus: usize,
@@ -127,18 +146,25 @@ impl Template {
     ) -> Option<String> {
         let part = |part: &Part| match part {
             Part::Text(text) => Some(text.clone()),
-            &Part::List(placeholder, is_quoted) => {
-                let quote = |item: String| match is_quoted {
-                    true => serde_json::Value::from(item).to_string(),
-                    false => item,
+            &Part::List {
+                placeholder,
+                is_quoted,
+            } => {
+                let quote = |item: String| {
+                    if is_quoted {
+                        serde_json::Value::from(item).to_string()
+                    } else {
+                        item
+                    }
                 };
                 let items = items(placeholder, None).into_iter().map(quote);
                 Some(Vec::from_iter(items).join(","))
             }
+            Part::EachGpu(_) if gpus == 0 => None,
             Part::EachGpu(inner) => {
                 let each = (0..gpus).map(|gpu| inner.fill(0, &|it, _| items(it, Some(gpu))));
                 let each = each.collect::<Option<Vec<String>>>()?;
-                (gpus > 0).then(|| each.join(","))
+                Some(each.join(","))
             }
         };
         self.0.iter().map(part).collect()

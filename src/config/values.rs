@@ -22,7 +22,7 @@ pub enum Mode {
     Off,
     /// Changes nothing, and logs what `auto` would change.
     Report,
-    /// Never cuts a task below its share, and never refuses.
+    /// Never gives a task fewer CPUs than its even share, and never refuses a step.
     #[default]
     Auto,
     /// `strict`'s placement where that is possible, and otherwise `auto`'s.
@@ -32,7 +32,8 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// Whether the mode asks for early, hard placement, even where a task's GPU is only likely.
+    /// Whether the mode is `near` or `strict`. These bind a task at once, even if its GPU is only a likely
+    /// guess.
     pub fn is_hard(self) -> bool {
         self >= Self::Near
     }
@@ -50,7 +51,7 @@ pub enum Visible {
     Keep,
 }
 
-/// Which of ROCm's stacked masks holds the list.
+/// Which of ROCm's GPU masks lists the GPUs. ROCm applies one mask on top of the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AmdMask {
     /// `ROCR_VISIBLE_DEVICES`.
@@ -68,7 +69,7 @@ pub enum Mem {
     Bind,
     /// Memory from wherever a thread runs.
     Local,
-    /// None.
+    /// No memory policy.
     Off,
 }
 

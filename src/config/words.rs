@@ -4,6 +4,7 @@ use strsim::levenshtein;
 
 use super::{AmdMask, Mem, Mode, Visible, Within};
 
+/// One parsed word of a SPEC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Word {
     Mode(Mode),
@@ -18,6 +19,7 @@ pub(super) enum Word {
     Recap(bool),
 }
 
+/// Each word's usual spelling, its value and its line of help.
 #[rustfmt::skip]
 const WORDS: [(&str, Word, &str); 24] = [
     ("strict", Word::Mode(Mode::Strict), "only CPUs next to each task's GPU, or refuse the step"),
@@ -29,19 +31,19 @@ const WORDS: [(&str, Word, &str); 24] = [
     ("visible=own", Word::Visible(Visible::Own), "a task sees only its own GPUs"),
     ("visible=keep", Word::Visible(Visible::Keep), "leave the device variables as they are"),
     ("amd=rocr", Word::Amd(AmdMask::Rocr), "list AMD GPUs only in ROCR_VISIBLE_DEVICES (default under near and strict)"),
-    ("amd=hip", Word::Amd(AmdMask::Hip), "list them in HIP_VISIBLE_DEVICES"),
+    ("amd=hip", Word::Amd(AmdMask::Hip), "list AMD GPUs in HIP_VISIBLE_DEVICES"),
     ("mem=preferred", Word::Mem(Mem::Preferred), "memory next to the task first, then any (default under near and strict)"),
     ("mem=bind", Word::Mem(Mem::Bind), "only memory next to the task"),
     ("mem=local", Word::Mem(Mem::Local), "memory from wherever a thread runs"),
     ("mem=off", Word::Mem(Mem::Off), "set no memory policy (default under auto)"),
-    ("nic=on", Word::Nic(true), "hold UCX to the network port next to the GPU (default under near and strict)"),
+    ("nic=on", Word::Nic(true), "restrict UCX to the network port next to the GPU (default under near and strict)"),
     ("nic=off", Word::Nic(false), "name no port in any variable"),
     ("within=numa", Word::Within(Within::Numa), "the GPU's NUMA node counts as next to it (default)"),
-    ("within=socket", Word::Within(Within::Socket), "its whole socket does"),
+    ("within=socket", Word::Within(Within::Socket), "the GPU's whole socket counts as next to it"),
     ("trade=yes", Word::Trade(true), "a step may take nearer cores of its job (default)"),
-    ("trade=no", Word::Trade(false), "it keeps to the cores that Slurm gave it"),
+    ("trade=no", Word::Trade(false), "a step keeps to the cores that Slurm gave it"),
     ("workers=on", Word::Workers(true), "also place the workers of torchrun, mpirun and the like (default)"),
-    ("workers=off", Word::Workers(false), "leave them alone, and keep no record of them"),
+    ("workers=off", Word::Workers(false), "leave such workers alone, and keep no record of them"),
     ("verbose", Word::Verbose(true), "print what was done"),
     ("recap", Word::Recap(true), "at a step's end, say in one line how it ran"),
 ];
@@ -55,6 +57,7 @@ pub(super) fn yes_or_no(lower: &str) -> Option<bool> {
     }
 }
 
+/// Parses one word, given in lower case. Any spelling of yes or no is accepted.
 pub(super) fn find(lower: &str) -> Option<Word> {
     if let Some(&(_, word, _)) = WORDS.iter().find(|(name, ..)| *name == lower) {
         return Some(word);
@@ -74,8 +77,8 @@ pub(super) fn find(lower: &str) -> Option<Word> {
     })
 }
 
-/// What was probably meant. A word's opposite is often spelt most like it, so where there is a
-/// doubt the hint names both, or neither.
+/// What to suggest for an unknown word. The most similar spelling is often that of the opposite word, so in
+/// case of doubt the hint names both words, or only `help`.
 pub(super) fn hint(lower: &str) -> &'static str {
     // A bare `own` or `socket` is nearest to the word that it is the value of.
     let distance = |name: &str| {
@@ -99,6 +102,7 @@ pub(super) fn hint(lower: &str) -> &'static str {
     }
 }
 
+/// The usual spelling of a word.
 pub(super) fn name(word: Word) -> &'static str {
     let listed = WORDS.iter().find(|(_, listed, _)| *listed == word);
     match (listed, word) {
