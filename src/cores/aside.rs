@@ -1,4 +1,4 @@
-//! Moving a step off the cores that other steps run on, and no farther.
+//! Moves a new step off the cores that other steps run on, and no farther than needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,21 +7,22 @@ use crate::node::Node;
 use crate::plan::Unit;
 use crate::sys::CpuSet;
 
-/// A new step's CPUs, sorted by what the map means for them.
+/// The CPUs that Slurm gave a new step and that other steps have too, by the kind of conflict.
 pub(super) struct CoreConflicts {
-    /// Those that Slurm has also given to a live step, as it does under `--overcommit` or for an
-    /// `--overlap` that srun did not announce. They go where that step's went, so that the map
-    /// stays one-to-one whichever of the two Slurm counts.
+    /// CPUs that Slurm has also given to a live step, as it does under `--overcommit` or for an `--overlap`
+    /// that srun did not announce. They move to where the live step's CPUs moved, so that the map stays
+    /// one-to-one whichever of the two steps Slurm counts.
     pub pinned: CpuSet,
-    /// Those that it must leave.
+    /// CPUs that the step must leave, because another step has moved onto them.
     pub lost: CpuSet,
-    /// Those that it would rather leave, if some core has no step at all.
+    /// CPUs that the step leaves only if there is a core that no step runs on.
     pub crowded: CpuSet,
 }
 
 impl CoreConflicts {
     pub fn of(map: &CoreMap, step: &NewStep) -> Self {
-        let (given, none) = (&step.cpuset, CpuSet::default());
+        let given = &step.cpuset;
+        let none = CpuSet::default();
         if step.is_whole_job() {
             return Self {
                 pinned: none.clone(),
@@ -35,9 +36,10 @@ impl CoreConflicts {
             (false, false) => &map.overlapped & &map.taken,
             (false, true) => none.clone(),
         };
-        let (pinned, lost) = match step.overlaps {
-            true => (none.clone(), none),
-            false => (given & &map.given, &(given - &map.given) & &map.claimed),
+        let (pinned, lost) = if step.overlaps {
+            (none.clone(), none)
+        } else {
+            (given & &map.given, &(given - &map.given) & &map.claimed)
         };
         Self {
             crowded: &(&(given & &crowded) - &pinned) - &lost,
@@ -45,9 +47,14 @@ impl CoreConflicts {
             lost,
         }
     }
+
+    /// Whether the step has CPUs that it must or should leave.
+    pub fn has_cpus_to_leave(&self) -> bool {
+        !self.lost.is_empty() || !self.crowded.is_empty()
+    }
 }
 
-/// The least moves that keep the step apart from the others. `wanted` are the CPUs that GPUs are
+/// The fewest moves that keep the step apart from the others. `wanted` are the CPUs that GPUs are
 /// likely to need.
 pub(super) fn step_aside(
     node: Option<&Node>,
@@ -59,16 +66,16 @@ pub(super) fn step_aside(
     let pinned = conflicts.pinned.iter();
     let mut pairs: BTreeMap<u32, u32> = pinned.map(|cpu| (cpu, map.moves.of(cpu))).collect();
     let free = &map.idle() - &(&step.cpuset - &conflicts.pinned);
-    if let Some(node) =
-        node.filter(|_| !(conflicts.lost.is_empty() && conflicts.crowded.is_empty()))
+    if let Some(node) = node
+        && conflicts.has_cpus_to_leave()
     {
         let mut open = Unit::cut(node, &(&free | &map.unrecorded), &step.cpuset);
-        for (leaving, must) in [(&conflicts.lost, true), (&conflicts.crowded, false)] {
+        for (leaving, must_leave) in [(&conflicts.lost, true), (&conflicts.crowded, false)] {
             for from in Unit::cut(node, leaving, &step.cpuset) {
                 let fits = |&index: &usize| {
                     let to = &open[index];
                     let is_empty = to.is_in(&free) && !to.is_in(&map.overlapped);
-                    to.cpus.len() == from.cpus.len() && (must || is_empty)
+                    to.cpus.len() == from.cpus.len() && (must_leave || is_empty)
                 };
                 let rank = |&index: &usize| {
                     let to = &open[index];
@@ -78,10 +85,18 @@ pub(super) fn step_aside(
                         node.distance(here.numa, there.numa),
                         here.socket != there.socket,
                     );
-                    // A step with GPUs may have been next to them, and then it stays so.
+                    // A step with GPUs may already be next to them, so it prefers to stay on its NUMA node.
                     let leaves_numa = step.has_gpus && here.numa != there.numa;
-                    let shuns = [&map.overlapped, wanted].map(|cpus| to.is_in(cpus));
-                    (!to.is_in(&free), leaves_numa, shuns, distance)
+                    let is_overlapped = to.is_in(&map.overlapped);
+                    let is_wanted = to.is_in(wanted);
+                    // The lowest rank wins, and `false` sorts before `true`.
+                    (
+                        !to.is_in(&free),
+                        leaves_numa,
+                        is_overlapped,
+                        is_wanted,
+                        distance,
+                    )
                 };
                 if let Some(index) = (0..open.len()).filter(fits).min_by_key(rank) {
                     pairs.extend(from.moving_to(&open.remove(index)));
@@ -91,21 +106,27 @@ pub(super) fn step_aside(
     }
     let left = Vec::from_iter(conflicts.lost.iter().filter(|it| !pairs.contains_key(it)));
     let used: CpuSet = pairs.values().copied().collect();
-    let (free, unrecorded) = (&free - &used, &map.unrecorded - &used);
+    let free = &free - &used;
+    let unrecorded = &map.unrecorded - &used;
     pairs.extend(without_topology(map, &left, &free, &unrecorded));
     one_to_one(&pairs, &step.cpuset)
 }
 
-/// The other steps' records may contradict each other, and then `pairs` may send two of the step's
-/// CPUs to one. The second takes one that the step has left, so that the step keeps its size.
+/// Makes `pairs` one-to-one. If the other steps' records contradict each other, `pairs` may send two of the
+/// step's CPUs to the same CPU. The second of them then goes to a CPU that the step has vacated, so that the
+/// step keeps its size.
 fn one_to_one(pairs: &BTreeMap<u32, u32>, cpuset: &CpuSet) -> Moves {
     let target = |cpu: u32| pairs.get(&cpu).copied().unwrap_or(cpu);
-    let left = cpuset - &cpuset.iter().map(target).collect();
-    let (mut left, mut used) = (left.iter(), BTreeSet::new());
+    let vacated = cpuset - &cpuset.iter().map(target).collect();
+    let mut vacated = vacated.iter();
+    let mut used = BTreeSet::new();
     let mut unique = |cpu| {
-        Some(target(cpu))
-            .filter(|&to| used.insert(to))
-            .or_else(|| left.next())
+        let to = target(cpu);
+        if used.insert(to) {
+            Some(to)
+        } else {
+            vacated.next()
+        }
     };
     cpuset
         .iter()
@@ -113,8 +134,9 @@ fn one_to_one(pairs: &BTreeMap<u32, u32>, cpuset: &CpuSet) -> Moves {
         .collect()
 }
 
-/// For CPUs that no core was found for, as when the machine cannot be read. Each takes the CPU that
-/// its taker left, or that one's taker in turn, which keeps cores whole. Failing that, any will do.
+/// Moves the lost CPUs for which no core was found, as when the machine cannot be read. Another step has moved
+/// onto each of them, so each goes to the CPU that this other step vacated. If that CPU is taken too, the chain
+/// of moves is followed to its end. This keeps cores whole. Where it fails, any free CPU is used.
 fn without_topology(
     map: &CoreMap,
     lost: &[u32],
@@ -124,12 +146,13 @@ fn without_topology(
     if lost.is_empty() {
         return Vec::new();
     }
-    let left_for: BTreeMap<u32, u32> = map.moves.pairs().map(|(from, to)| (to, from)).collect();
+    let moved_from: BTreeMap<u32, u32> = map.moves.pairs().map(|(from, to)| (to, from)).collect();
     let mut free: Vec<u32> = free.iter().collect();
-    let (mut pairs, mut rest) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    let mut rest = Vec::new();
     for &cpu in lost {
-        let chain = std::iter::successors(left_for.get(&cpu), |left| left_for.get(left));
-        let end = chain.take(left_for.len()).last();
+        let chain = std::iter::successors(moved_from.get(&cpu), |left| moved_from.get(left));
+        let end = chain.take(moved_from.len()).last();
         match end.and_then(|end| free.binary_search(end).ok()) {
             Some(index) => pairs.push((cpu, free.remove(index))),
             None => rest.push(cpu),

@@ -11,31 +11,33 @@ use crate::sys::CpuSet;
 /// Where a new step goes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CoreAssignment {
-    /// Its part of the map.
+    /// The step's part of the core map.
     pub record: CoreRecord,
     /// Whether it moved to be nearer to its GPUs, or under `report` would have.
     pub traded: bool,
-    /// The job's CPUs that other steps kept it from, or under `report` would have.
+    /// The job's CPUs that the step could not have because other steps run on them. Under `report`, the CPUs
+    /// that it could not have had under `auto`.
     pub busy: CpuSet,
 }
 
 impl NewStep {
     /// Whether [`assign_cores`] can do better for this step if it is given the machine.
     pub fn needs_node(&self, map: &CoreMap) -> bool {
-        let conflicts = CoreConflicts::of(map, self);
-        !(conflicts.lost.is_empty() && conflicts.crowded.is_empty())
+        CoreConflicts::of(map, self).has_cpus_to_leave()
     }
 }
 
-/// Decides where a new step runs, given the job's other live steps. Without `node` it is only kept
-/// apart from them.
+/// Decides where a new step runs, given the job's other live steps. Without `node`, the step is only kept apart
+/// from them, and does not trade.
 pub fn assign_cores(node: Option<&Node>, siblings: &[Sibling], step: &NewStep) -> CoreAssignment {
     let machine = node.map(NumaIndex::new);
-    let (machine, map) = (machine.as_ref(), CoreMap::new(&step.job, siblings));
+    let machine = machine.as_ref();
+    let map = CoreMap::new(&step.job, siblings);
     let mode = step.placed.as_ref().map(|placed| placed.settings.mode);
     if mode != Some(Mode::Report) {
         return enter(node.zip(machine), &map, step);
     }
+    // Under `report` the step only moves aside, but its record also says where `auto` would have moved it.
     let unplaced = NewStep {
         placed: None,
         stays: true,
@@ -47,6 +49,7 @@ pub fn assign_cores(node: Option<&Node>, siblings: &[Sibling], step: &NewStep) -
     assignment
 }
 
+/// Moves the step out of the way of the others, and then lets it trade.
 fn enter(machine: Option<(&Node, &NumaIndex)>, map: &CoreMap, step: &NewStep) -> CoreAssignment {
     let slices = machine.map_or(Vec::new(), |(_, machine)| trade::slice_cpus(machine));
     let slices_of = |gpus: &mut dyn Iterator<Item = &GpuIndex>| -> CpuSet {
@@ -73,16 +76,19 @@ fn enter(machine: Option<(&Node, &NumaIndex)>, map: &CoreMap, step: &NewStep) ->
         wanted,
         displaced: !aside.is_empty(),
     };
-    let traded = machine
-        .zip(step.placed.as_ref())
-        .filter(|_| !step.is_whole_job())
-        .and_then(|((_, machine), placed)| nearer(machine, map, step, placed, &aside, limits));
+    let traded = match (machine, &step.placed) {
+        (Some((_, machine)), Some(placed)) if !step.is_whole_job() => {
+            trade_cores(machine, map, step, placed, &aside, limits)
+        }
+        _ => None,
+    };
     let moves = traded.clone().unwrap_or(aside);
     CoreAssignment {
         traded: traded.is_some(),
-        busy: match step.overlaps || step.is_whole_job() {
-            true => CpuSet::default(),
-            false => &map.claimed - &moves.apply(&step.cpuset),
+        busy: if step.overlaps || step.is_whole_job() {
+            CpuSet::default()
+        } else {
+            &map.claimed - &moves.apply(&step.cpuset)
         },
         record: CoreRecord {
             given: step.cpuset.clone(),
@@ -95,8 +101,8 @@ fn enter(machine: Option<(&Node, &NumaIndex)>, map: &CoreMap, step: &NewStep) ->
     }
 }
 
-/// The step's moves if it trades, from where `aside` has left it.
-fn nearer(
+/// The step's moves after trading, starting from the moves `aside`. `None` if it does not trade.
+fn trade_cores(
     machine: &NumaIndex,
     map: &CoreMap,
     step: &NewStep,
@@ -104,15 +110,18 @@ fn nearer(
     aside: &Moves,
     mut limits: TradeLimits,
 ) -> Option<Moves> {
-    let (idle, given) = (map.idle(), &step.cpuset);
-    // It goes on to the next of these only for a gain.
+    let idle = map.idle();
+    let given = &step.cpuset;
+    // Each pool is larger than the one before. The step takes cores of a larger pool only if it gains by them.
     let mut pools = vec![&idle - &map.overlapped, idle];
-    pools.extend(step.overlaps.then(|| map.job.clone()));
+    if step.overlaps {
+        pools.push(map.job.clone());
+    }
     pools.dedup();
     let mut moves = aside.clone();
     for (attempt, pool) in pools.iter().enumerate() {
         let mut request = trade::moved(&placed.request, given, &moves);
-        // An `--overlap` step joins others on their cores only rather than be refused.
+        // An `--overlap` step trades for other steps' cores only if it would otherwise be refused.
         if step.overlaps && attempt > 0 && trade::runs(machine, &request, &placed.settings) {
             break;
         }

@@ -8,15 +8,16 @@ use crate::sys::CpuSet;
 /// Another live step of the job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Sibling {
-    /// It is where this says.
+    /// A step that runs where this record says.
     Known(CoreRecord),
     /// Its record cannot be read, but the kernel says that it runs on these CPUs.
     Unreadable(CpuSet),
 }
 
 impl Sibling {
-    /// A step with this record, and what is wrong with that. Without one that can be read, it is on
-    /// its cpuset: where Slurm put it, unless it `may_have_moved`.
+    /// Parses a step's record, and also returns the error if the record is unreadable. A step without a
+    /// readable record is taken to run on its cpuset. If it has no record at all and `may_have_moved` is false,
+    /// that cpuset is known to be the one that Slurm gave it.
     pub fn read(
         record: Option<&str>,
         may_have_moved: bool,
@@ -45,14 +46,14 @@ pub struct CoreMap {
     pub(super) job: CpuSet,
     /// The CPUs that Slurm gave the steps that claim cores.
     pub(super) given: CpuSet,
-    /// Where those are.
+    /// Where the CPUs of `given` have moved to.
     pub(super) moves: Moves,
-    /// The CPUs that such steps run on. The others are idle.
+    /// The CPUs that the steps that claim cores really run on. The job's other CPUs are idle.
     pub(super) claimed: CpuSet,
-    /// Those of them that only a step with an unreadable record runs on. It may have `--overlap`,
-    /// and then Slurm hands out as many CPUs as if they were idle.
+    /// The claimed CPUs on which only a step with an unreadable record runs. That step may have `--overlap`,
+    /// and then Slurm hands out CPUs as if these were idle.
     pub(super) unrecorded: CpuSet,
-    /// Those of them that records disagree about, as they can while steps go without the lock.
+    /// The claimed CPUs that records disagree about. That can happen when steps choose without the job's lock.
     disputed: CpuSet,
     /// The CPUs that `--overlap` steps run on.
     pub(super) overlapped: CpuSet,
@@ -65,15 +66,15 @@ pub struct CoreMap {
 impl CoreMap {
     /// The map of a job with these CPUs and other live steps.
     pub fn new(job: &CpuSet, siblings: &[Sibling]) -> Self {
-        Self::by(job, siblings, |record| &record.moves)
+        Self::build(job, siblings, |record| &record.moves)
     }
 
     /// The map as it would be, had the steps under `report` moved.
     pub(super) fn as_reported(job: &CpuSet, siblings: &[Sibling]) -> Self {
-        Self::by(job, siblings, |record| &record.reported)
+        Self::build(job, siblings, |record| &record.reported)
     }
 
-    fn by(job: &CpuSet, siblings: &[Sibling], moves_of: fn(&CoreRecord) -> &Moves) -> Self {
+    fn build(job: &CpuSet, siblings: &[Sibling], moves_of: fn(&CoreRecord) -> &Moves) -> Self {
         let mut map = Self {
             job: job.clone(),
             ..Self::default()
@@ -118,14 +119,15 @@ impl CoreMap {
         &self.job - &self.claimed
     }
 
-    /// Whether a step with this record would break the map: by running on a core of a step that
-    /// Slurm keeps it apart from, or away from a step that Slurm lets it share a core with.
+    /// Whether a step with this record would break the map. It would if it ran on a core of a step that Slurm
+    /// keeps it apart from, or if it did not follow a step that Slurm gave the same core.
     pub fn clashes_with(&self, record: &CoreRecord) -> bool {
         let clashes = |cpu: u32| {
             let real = record.moves.of(cpu);
-            match self.given.contains(cpu) {
-                true => self.moves.of(cpu) != real || self.disputed.contains(real),
-                false => self.claimed.contains(real),
+            if self.given.contains(cpu) {
+                self.moves.of(cpu) != real || self.disputed.contains(real)
+            } else {
+                self.claimed.contains(real)
             }
         };
         !record.overlaps && !self.job.is_subset(&record.given) && record.given.iter().any(clashes)

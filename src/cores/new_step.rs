@@ -16,7 +16,7 @@ pub struct NewStep {
     pub cpuset: CpuSet,
     /// Whether it was started with `--overlap`.
     pub overlaps: bool,
-    /// Whether it moves only out of the way of other steps' moves.
+    /// Whether it stays on Slurm's CPUs unless another step has moved onto them.
     pub stays: bool,
     /// Whether Slurm gave it a GPU.
     pub has_gpus: bool,
@@ -29,7 +29,7 @@ pub struct NewStep {
 pub struct GpuStep {
     /// Its tasks on the CPUs that Slurm gave them.
     pub request: Request,
-    /// The words in force.
+    /// The step's settings.
     pub settings: Settings,
     /// See [`crate::plan::TradableCpus::keep_local`].
     pub keep_local: bool,

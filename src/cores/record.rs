@@ -4,8 +4,8 @@
 //! 1 given=0-1 moves=0>4,1>5 overlaps=false slices=4-5 reported=0>4,1>5 slurmstepd=412
 //! ```
 //!
-//! The first word is the format's version. Steps stay apart through an upgrade only while each
-//! version reads the last one's.
+//! The first field is the format's version. Steps stay apart during an upgrade only if each release can read
+//! the records of the release before it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,11 +20,11 @@ const VERSION: &str = "1";
 pub struct CoreRecord {
     /// The CPUs that Slurm gave it.
     pub given: CpuSet,
-    /// Where those are.
+    /// Where the CPUs of `given` have moved to.
     pub moves: Moves,
     /// Whether it was started with `--overlap`, and so claims no core.
     pub overlaps: bool,
-    /// Its GPUs' slices. What it leaves idle of them, no other GPU will ask for.
+    /// The slices of its GPUs. No other GPU will ask for the cores of these slices that the step leaves idle.
     pub slices: CpuSet,
     /// Under `report`, where `auto` would have moved it. Otherwise the same as `moves`.
     pub reported: Moves,
@@ -57,6 +57,7 @@ impl CoreRecord {
         self.moves.apply(&self.given)
     }
 
+    /// The record, if it moves only the step's own CPUs and never moves two of them to the same CPU.
     fn checked(self) -> Option<Self> {
         let moves_its_own = self
             .moves

@@ -1,4 +1,5 @@
-//! From what Slurm says of a step to its place in the map, and from there to what its tasks are told.
+//! Turns Slurm's description of a step into a [`NewStep`], and its [`CoreAssignment`] into what its tasks are
+//! told.
 
 use super::{CoreAssignment, GpuStep, NewStep, assign_cores};
 use crate::config::{Mode, Settings};
@@ -35,7 +36,7 @@ impl NewStep {
         Some(new)
     }
 
-    /// Makes it stay, if these words ask for no change.
+    /// Makes the step stay on Slurm's CPUs if the settings allow no trade.
     pub fn follow(&mut self, settings: &Settings) {
         self.stays |= settings.mode < Mode::Auto || !settings.trade;
     }
@@ -47,8 +48,8 @@ impl NewStep {
 }
 
 impl GpuStep {
-    /// A step with these GPUs, unless it cannot trade. Root never hears from the tasks, so it deals
-    /// the GPUs out itself.
+    /// A step with these GPUs, or `None` if it cannot trade. Root's code takes no input from the tasks, so it
+    /// divides the GPUs among them itself.
     pub fn of(
         step: &Step,
         finding: &CommandSigns,
@@ -58,7 +59,10 @@ impl GpuStep {
     ) -> Option<Self> {
         let handling = step.judge(finding, settings, visible, false).handling;
         let gpus = deal(&visible.gpus, step.tasks);
-        (!sets_frequency(step) && !step.spares_siblings(settings)).then(|| Self {
+        if sets_frequency(step) || step.spares_siblings(settings) {
+            return None;
+        }
+        Some(Self {
             request: cpus.request(step, settings, handling, gpus, &Env::new()),
             settings: *settings,
             keep_local: flags::gpus_may_be_uneven(&step.env),
@@ -76,10 +80,8 @@ impl CoreAssignment {
     /// has a batch or interactive step on this node.
     pub fn step_cpus(&self, step: &Step, given: &StepCpus, has_script: bool) -> StepCpus {
         let moves = &self.record.reported;
-        let (cpuset, job) = (
-            moves.apply(&self.record.given),
-            given.job.clone().unwrap_or_default(),
-        );
+        let cpuset = moves.apply(&self.record.given);
+        let job = given.job.clone().unwrap_or_default();
         StepCpus {
             held: given.given.iter().map(|mask| moves.apply(mask)).collect(),
             cpuset: Some(cpuset.clone()),
@@ -111,7 +113,7 @@ pub fn alone(
     alone_from(node, job, request, settings)
 }
 
-/// The same for a step that starts on the CPUs that `request` has.
+/// Like [`alone`], for a step that starts on the CPUs that `request` has.
 pub fn alone_from(node: &Node, job: &CpuSet, request: Request, settings: &Settings) -> Request {
     let step = NewStep {
         job: job.clone(),
