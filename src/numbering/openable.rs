@@ -33,12 +33,17 @@ fn openable_by(
     can_open: impl Fn(&str) -> bool,
     nvidia_files: impl FnOnce() -> Vec<String>,
 ) -> Option<Vec<GpuIndex>> {
-    let (mut openable, mut unread, mut known) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut openable = Vec::new();
+    // The NVIDIA GPUs whose device file is not known.
+    let mut unread = Vec::new();
+    let mut known_files = BTreeSet::new();
     for gpu in node.gpu_indices() {
         match (node.gpu(gpu).device_file(), &node.gpu(gpu).driver) {
             (Some(path), _) => {
-                openable.extend(can_open(&path).then_some(gpu));
-                known.insert(path);
+                if can_open(&path) {
+                    openable.push(gpu);
+                }
+                known_files.insert(path);
             }
             // KFD hides a GPU that the device cgroup denies.
             (None, Driver::Amd(None)) => {}
@@ -49,10 +54,11 @@ fn openable_by(
     if unread.is_empty() {
         return Some(openable);
     }
-    // The GPUs that the driver said nothing of have the device files that no other has.
+    // The GPUs that the driver did not describe must own the remaining device files. They cannot be told apart,
+    // so the answer is known only if all of those files open, or none.
     let spare: Vec<String> = nvidia_files()
         .into_iter()
-        .filter(|path| !known.contains(path))
+        .filter(|path| !known_files.contains(path))
         .collect();
     match spare.iter().filter(|path| can_open(path)).count() {
         0 => {}

@@ -11,7 +11,7 @@ pub enum SpareGpus {
     Unused,
 }
 
-/// The GPUs of one of so many ranks, in PCI order. `devices` are by device number.
+/// The GPUs of rank `rank` out of `ranks`, in PCI order. `devices` lists the GPUs by device number.
 pub fn gpus_of_rank(
     devices: &[GpuIndex],
     rank: usize,
@@ -21,8 +21,10 @@ pub fn gpus_of_rank(
     let count = devices.len();
     let mut gpus = match spare {
         _ if count == 0 => Vec::new(),
-        SpareGpus::Divided if (rank + 1..count).contains(&ranks) => {
-            devices[(rank * count).div_ceil(ranks)..((rank + 1) * count).div_ceil(ranks)].to_vec()
+        SpareGpus::Divided if rank < ranks && ranks < count => {
+            let start = (rank * count).div_ceil(ranks);
+            let end = ((rank + 1) * count).div_ceil(ranks);
+            devices[start..end].to_vec()
         }
         _ => vec![devices[rank % count]],
     };
@@ -30,7 +32,7 @@ pub fn gpus_of_rank(
     gpus
 }
 
-/// The same for each of srun's tasks.
+/// The GPUs of each of srun's tasks, by [`gpus_of_rank`].
 pub fn deal(devices: &[GpuIndex], tasks: usize) -> Vec<Vec<GpuIndex>> {
     let of_task = |task| gpus_of_rank(devices, task, tasks, SpareGpus::Divided);
     (0..tasks).map(of_task).collect()

@@ -1,4 +1,4 @@
-//! The visible-device masks, read as CUDA, ROCm and Level Zero read them.
+//! The GPU masks, read as CUDA, ROCm and Level Zero read them.
 
 use std::fmt;
 
@@ -42,9 +42,8 @@ pub fn runtime_view(
     let order = runtime_order(node, openable, vendor)?;
     let mask = |name: &str| env.get(name).map(String::as_str);
     match vendor {
-        Vendor::Nvidia => in_pci_order(node, &order, env)
-            .then(|| cuda(node, order, mask(CUDA)))
-            .flatten(),
+        Vendor::Nvidia if in_pci_order(node, &order, env) => cuda(node, order, mask(CUDA)),
+        Vendor::Nvidia => None,
         Vendor::Amd => Some(hip(
             node,
             rocr(node, order, mask(ROCR)),
@@ -85,8 +84,8 @@ pub(super) fn in_pci_order(node: &Node, order: &[GpuIndex], env: &Env) -> bool {
             .all(|pair| model(pair[0]) == model(pair[1]))
 }
 
-/// A bad entry ends the list and a repeated one empties it. `None` for MIG, whose UUIDs only the
-/// driver's library can resolve.
+/// Applies CUDA's GPU mask. A bad entry ends the list, and a repeated entry empties it. `None` if the mask has
+/// UUIDs that cannot be resolved: only the driver's library can resolve those of MIG.
 pub(super) fn cuda(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Option<Vec<GpuIndex>> {
     let Some(mask) = mask.map(str::trim) else {
         return Some(order);
@@ -98,28 +97,25 @@ pub(super) fn cuda(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Opt
     if mask.starts_with("GPU-") && order.iter().any(|&gpu| uuid(gpu).is_none()) {
         return None;
     }
-    let entry = |entry: &str| match mask.starts_with("GPU-") {
-        true => by_prefix(&order, entry.trim(), uuid),
-        false => order
-            .get(
-                entry
-                    .trim()
-                    .split(|c: char| !c.is_ascii_digit())
-                    .next()?
-                    .parse::<usize>()
-                    .ok()?,
-            )
-            .copied(),
+    let entry = |entry: &str| {
+        let entry = entry.trim();
+        if mask.starts_with("GPU-") {
+            return by_prefix(&order, entry, uuid);
+        }
+        let digits = entry.split(|c: char| !c.is_ascii_digit()).next()?;
+        order.get(digits.parse::<usize>().ok()?).copied()
     };
     let shown: Vec<GpuIndex> = mask.split(',').map_while(entry).collect();
-    match shown.iter().all(first_mention(node)) {
-        true => Some(shown),
-        false => Some(Vec::new()),
+    let has_repeat = !shown.iter().all(first_mention(node));
+    if has_repeat {
+        Some(Vec::new())
+    } else {
+        Some(shown)
     }
 }
 
-/// A bad or repeated entry ends the list, and an empty one keeps ROCr from starting. It reads no
-/// more entries than there are GPUs, and reads numbers as C does.
+/// Applies ROCr's GPU mask. A bad or repeated entry ends the list, and an empty entry keeps ROCr from starting.
+/// ROCr reads no more entries than there are GPUs, and accepts octal and hexadecimal numbers, as C does.
 pub(super) fn rocr(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Vec<GpuIndex> {
     let Some(mask) = mask.map(str::to_ascii_lowercase) else {
         return order;
@@ -129,15 +125,17 @@ pub(super) fn rocr(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Vec
         if let Some(hex) = entry.strip_prefix("gpu-") {
             return by_prefix(&order, &format!("GPU-{hex}"), |gpu| node.gpu(gpu).uuid());
         }
-        let octal = if entry.starts_with('0') { 8 } else { 10 };
-        let (digits, radix) = entry
-            .strip_prefix("0x")
-            .map_or((entry, octal), |digits| (digits, 16));
+        let (digits, radix) = match entry.strip_prefix("0x") {
+            Some(digits) => (digits, 16),
+            None if entry.starts_with('0') => (entry, 8),
+            None => (entry, 10),
+        };
         order
             .get(usize::from_str_radix(digits, radix).ok()?)
             .copied()
     };
-    let (mut shown, mut is_new) = (Vec::new(), first_mention(node));
+    let mut shown = Vec::new();
+    let mut is_new = first_mention(node);
     for text in mask.split_terminator(',').take(order.len()) {
         if text.trim().is_empty() {
             return Vec::new();
@@ -150,7 +148,8 @@ pub(super) fn rocr(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Vec
     shown
 }
 
-/// A bad entry ends the list and a repeated one is skipped. Only plain decimals count.
+/// Applies HIP's GPU mask. A bad entry ends the list, and a repeated entry is skipped. A number must be a plain
+/// decimal.
 pub(super) fn hip(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Vec<GpuIndex> {
     let Some(mask) = mask else {
         return order;
@@ -163,7 +162,8 @@ pub(super) fn hip(node: &Node, order: Vec<GpuIndex>, mask: Option<&str>) -> Vec<
     named.filter(first_mention(node)).collect()
 }
 
-/// It only filters, and an empty mask filters nothing. `N.T` names a tile of card N.
+/// Applies Level Zero's GPU mask, which hides GPUs but does not reorder them. An empty mask hides nothing.
+/// `N.T` names a tile of card N.
 pub(super) fn level_zero(order: Vec<GpuIndex>, mask: Option<&str>) -> Vec<GpuIndex> {
     let Some(mask) = mask.filter(|mask| !mask.is_empty()) else {
         return order;
@@ -182,7 +182,7 @@ fn first_mention(node: &Node) -> impl FnMut(&GpuIndex) -> bool {
     move |gpu| !std::mem::replace(&mut seen[gpu.0], true)
 }
 
-/// The one GPU whose UUID starts so.
+/// The GPU whose UUID starts with `prefix`. `None` unless exactly one matches.
 pub(super) fn by_prefix(
     order: &[GpuIndex],
     prefix: &str,
@@ -191,5 +191,10 @@ pub(super) fn by_prefix(
     let mut matching = order.iter().copied().filter(|&gpu| {
         prefix.len() > "GPU-".len() && uuid(gpu).is_some_and(|uuid| uuid.starts_with(prefix))
     });
-    matching.next().filter(|_| matching.next().is_none())
+    let first = matching.next()?;
+    if matching.next().is_some() {
+        None
+    } else {
+        Some(first)
+    }
 }

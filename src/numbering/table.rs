@@ -2,17 +2,17 @@
 
 use crate::node::Vendor;
 
-/// CUDA's mask. HIP reads it too, when it has none of its own.
+/// CUDA's GPU mask. HIP reads it too, if [`HIP`] is not set.
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-/// What CUDA's numbers count in.
+/// The order in which CUDA numbers the GPUs.
 pub const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
-/// ROCm's lower mask, which counts in KFD order.
+/// The GPU mask that ROCm applies first. It numbers the GPUs in KFD's order.
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-/// HIP's mask, which counts in what [`ROCR`] leaves.
+/// HIP's GPU mask. It numbers only the GPUs that [`ROCR`] leaves visible.
 pub const HIP: &str = "HIP_VISIBLE_DEVICES";
-/// OpenCL's mask on ROCm, in the place of [`HIP`].
+/// The GPU mask that OpenCL on ROCm reads in place of [`HIP`].
 pub const ORDINAL: &str = "GPU_DEVICE_ORDINAL";
-/// Level Zero's mask. It filters, and does not reorder.
+/// Level Zero's GPU mask. It filters, and does not reorder.
 pub const ZE: &str = "ZE_AFFINITY_MASK";
 /// Whether Level Zero counts tiles or cards.
 pub const ZE_HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
@@ -21,31 +21,31 @@ pub const ZE_HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
 const ZE_ORDER: &str = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
 
 /// One vendor's variables.
-pub(super) struct Table {
-    /// The GPU masks that Slurm writes for it. The first is the runtime's own, lowest mask.
+pub(super) struct VendorVariables {
+    /// The GPU masks that Slurm writes for this vendor. The first is the one that the runtime applies first.
     pub slurms_masks: &'static [&'static str],
     /// The other variables that its numbering depends on.
     pub others: &'static [&'static str],
 }
 
-pub(super) fn table(vendor: Vendor) -> Table {
+pub(super) fn table(vendor: Vendor) -> VendorVariables {
     match vendor {
-        Vendor::Nvidia => Table {
+        Vendor::Nvidia => VendorVariables {
             slurms_masks: &[CUDA],
             others: &[CUDA_ORDER],
         },
-        Vendor::Amd => Table {
+        Vendor::Amd => VendorVariables {
             slurms_masks: &[ROCR, ORDINAL],
             others: &[HIP],
         },
-        Vendor::Intel => Table {
+        Vendor::Intel => VendorVariables {
             slurms_masks: &[ZE],
             others: &[ZE_ORDER, ZE_HIERARCHY],
         },
     }
 }
 
-/// The lowest GPU mask of a vendor's runtime.
+/// The GPU mask that a vendor's runtime applies first.
 pub fn own_mask(vendor: Vendor) -> &'static str {
     table(vendor).slurms_masks[0]
 }

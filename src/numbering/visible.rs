@@ -8,18 +8,18 @@ use crate::sys::{Env, list};
 /// The GPUs that a task's variables select.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct VisibleGpus {
-    /// Those that it can open, in PCI order. The runtimes count over these.
+    /// The GPUs that the task can open, in PCI order. The runtimes number only these.
     pub openable: Vec<GpuIndex>,
-    /// Those selected, in PCI order. Empty if their identity is uncertain.
+    /// The selected GPUs, in PCI order. Empty if it is uncertain which they are.
     pub gpus: Vec<GpuIndex>,
-    /// Whether the variables may be rewritten. Those of MIG, MPS and shard steps say more than a
-    /// list of GPUs can.
+    /// Whether the variables may be rewritten. In MIG, MPS and shard steps they hold more than a list of GPUs,
+    /// so they may not.
     pub may_renumber: bool,
-    /// Whether the user has laid a mask of their own over Slurm's, as ROCm lets them.
+    /// Whether the user has set a GPU mask of their own on top of Slurm's, as ROCm allows.
     pub has_users_mask: bool,
 }
 
-/// Whose masks to believe.
+/// Which GPU masks are read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Masks {
     /// Only those that Slurm writes.
@@ -45,8 +45,8 @@ impl VisibleGpus {
         }
     }
 
-    /// The GPUs that the runtimes show under these variables, by device number. MIG instances have
-    /// no such list, and go by their parents.
+    /// The GPUs that the runtimes show under these variables, by device number. MIG instances cannot be listed
+    /// so, and their parent GPUs are returned instead.
     pub fn by_device_number(&self, node: &Node, env: &Env) -> Vec<GpuIndex> {
         let has = |vendor: &Vendor| self.gpus.iter().any(|&it| node.gpu(it).vendor() == *vendor);
         let view = |vendor| runtime_view(node, &self.openable, env, vendor);
@@ -76,7 +76,8 @@ impl VisibleGpus {
         let select = |vendor| of_vendor(node, &openable, env, vendor, masks, holds_all);
         let gpus = match (vendors.as_slice(), masked.as_slice()) {
             ([vendor], _) | (_, [vendor]) => select(*vendor),
-            // Slurm writes one list, counted over all vendors, for each runtime to count over its own.
+            // Slurm numbers the GPUs of all vendors together, but each runtime numbers only its own. So the
+            // masks are believed only if the task was given every GPU that it can open.
             _ if holds_all => vendors
                 .iter()
                 .map(|&vendor| select(vendor))
@@ -91,7 +92,7 @@ impl VisibleGpus {
             .any(|name| env.contains_key(*name));
         let in_parts = env.get(CUDA).is_some_and(|mask| mask.contains("MIG-"))
             || env.get(ZE).is_some_and(|mask| mask.contains('.'));
-        // Only OpenCL obeys this mask, so one of the user's own cannot be folded into another.
+        // Only OpenCL obeys this GPU mask, so a value that the user set cannot be merged into another mask.
         let has_amd = vendors.contains(&Vendor::Amd);
         let own_opencl_mask = has_amd
             && env.get(ORDINAL).is_some_and(|mask| {
@@ -111,6 +112,8 @@ impl VisibleGpus {
     }
 }
 
+/// One vendor's GPUs that the variables select, or `None` if that is uncertain. `holds_all` says whether the
+/// task was given every GPU that it can open.
 fn of_vendor(
     node: &Node,
     openable: &[GpuIndex],
@@ -121,13 +124,14 @@ fn of_vendor(
 ) -> Option<Vec<GpuIndex>> {
     let order = runtime_order(node, openable, vendor)?;
     let mask = |name: &str| env.get(name).map(String::as_str);
-    // HIP obeys CUDA's mask too. Where that equals ROCm's own, Slurm wrote both and meant the list
-    // once. Any other is the user's.
-    let upper = mask(HIP)
-        .filter(|_| masks == Masks::All)
-        .or(mask(CUDA).filter(|&list| mask(ROCR) != Some(list)));
-    if mask(own_mask(vendor)).is_none() && !(vendor == Vendor::Amd && upper.is_some()) && !holds_all
-    {
+    // HIP obeys CUDA's GPU mask too. If that equals ROCr's mask, Slurm wrote both, and the list is meant to
+    // apply only once. Any other value is the user's.
+    let upper = match mask(HIP) {
+        Some(list) if masks == Masks::All => Some(list),
+        _ => mask(CUDA).filter(|&list| mask(ROCR) != Some(list)),
+    };
+    let has_mask = mask(own_mask(vendor)).is_some() || (vendor == Vendor::Amd && upper.is_some());
+    if !has_mask && !holds_all {
         return None;
     }
     match (vendor, mask(CUDA)) {
@@ -148,9 +152,10 @@ fn of_vendor(
     }
 }
 
-/// A MIG UUID does not name its GPU, but Slurm's device cgroup opens only the instances' parents.
+/// The GPUs that these MIG instances are part of. A MIG UUID does not name its GPU, but Slurm's device cgroup
+/// lets the task open only those GPUs.
 fn mig_parents(node: &Node, order: Vec<GpuIndex>, instances: &str) -> Option<Vec<GpuIndex>> {
-    // The older form, `MIG-GPU-<uuid>/<gi>/<ci>`, does name it.
+    // The older form, `MIG-GPU-<uuid>/<gi>/<ci>`, does name the GPU.
     let parent = |entry| Some(str::strip_prefix(entry, "MIG-")?.split_once('/')?.0);
     let named = instances.split(',').map(parent);
     if let Some(mut parents) = named.collect::<Option<Vec<&str>>>() {

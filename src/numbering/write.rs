@@ -15,7 +15,7 @@ pub const OWN_DEVICES: &str = "GPU_AFFINITY_DEVICES";
 pub enum Order {
     /// That of their PCI addresses.
     Pci,
-    /// The one that Slurm's variables give. Only `visible=own` and `amd=` then change a mask.
+    /// The order that Slurm's variables give. Only `visible=own` and `amd=` then change a GPU mask.
     AsGiven,
 }
 
@@ -37,13 +37,14 @@ impl VisibleGpus {
         changes
     }
 
-    /// The GPUs by the device numbers that they have once they are renumbered. That is PCI order,
-    /// unless no mask may be written to hold it.
+    /// The GPUs by device number after renumbering. That is PCI order, unless the GPU masks may not be
+    /// rewritten.
     pub fn in_new_order(&self, node: &Node, settings: &Settings, env: &Env) -> Vec<GpuIndex> {
         let changes = self.masks(node, &self.gpus, Order::Pci, settings, env);
-        match changes.is_empty() || self.vendors(node).count() == 1 {
-            true => self.after(node, &changes, env),
-            false => self.gpus.clone(),
+        if changes.is_empty() || self.vendors(node).count() == 1 {
+            self.after(node, &changes, env)
+        } else {
+            self.gpus.clone()
         }
     }
 
@@ -74,7 +75,7 @@ impl VisibleGpus {
             (Visible::All, Order::AsGiven) if names_amds_mask => self.by_device_number(node, env),
             _ => return Changes::new(),
         };
-        let writer = Writer {
+        let writer = GpuMaskWriter {
             node,
             visible: self,
             shown: &shown,
@@ -86,7 +87,7 @@ impl VisibleGpus {
             None if settings.mode.is_hard() && (is_mixed || !self.has_users_mask) => {
                 writer.replace(AmdMask::Rocr)
             }
-            // Where runtimes read each other's masks, only a new one can keep them apart.
+            // One vendor's runtime may read another's GPU mask, so only new masks can keep them apart.
             None if is_mixed && settings.visible == Visible::Own => writer.replace(AmdMask::Rocr),
             None if is_mixed => None,
             None => writer.in_place(settings.visible == Visible::Own),
@@ -103,18 +104,18 @@ fn numbering(env: &Env, changes: &Changes) -> Env {
     after
 }
 
-/// Writes masks that show these GPUs in this order. Each method gives `None` if some runtime's own
-/// order is not known.
-struct Writer<'a> {
+/// Writes GPU masks that show the GPUs of `shown`, in that order. Each method returns `None` if some runtime's
+/// own order is not known.
+struct GpuMaskWriter<'a> {
     node: &'a Node,
     visible: &'a VisibleGpus,
     shown: &'a [GpuIndex],
     env: &'a Env,
 }
 
-impl Writer<'_> {
-    /// Rewrites the masks that are set, for GPUs of one vendor. Frameworks go by which masks they
-    /// find, so none is removed, and only `must_hide` adds one.
+impl GpuMaskWriter<'_> {
+    /// Rewrites the GPU masks that are already set, for GPUs of one vendor. Frameworks act on which masks are
+    /// set, so none is removed, and one is added only if `must_hide` is true.
     fn in_place(&self, must_hide: bool) -> Option<Changes> {
         let vendor = self.visible.vendors(self.node).next()?;
         let lowest = own_mask(vendor);
@@ -128,9 +129,10 @@ impl Writer<'_> {
             _ => &[],
         };
         for &name in uppers.iter().filter(|&&name| self.env.contains_key(name)) {
-            let mask = match has_lowest && !self.has_uuids(&[name]) {
-                true => list(0..self.shown.len()),
-                false => self.mask(vendor, &[name])?,
+            let mask = if has_lowest && !self.has_uuids(&[name]) {
+                list(0..self.shown.len())
+            } else {
+                self.mask(vendor, &[name])?
             };
             changes.insert(name.into(), Some(mask));
         }
@@ -142,7 +144,8 @@ impl Writer<'_> {
 
     /// Gives each vendor one mask, and unsets the others.
     fn replace(&self, amd: AmdMask) -> Option<Changes> {
-        // Slurm writes every vendor's mask. Frameworks trip over a foreign one that disagrees.
+        // Slurm writes every vendor's GPU mask. Frameworks fail if the mask of an absent vendor disagrees with
+        // the real one.
         let foreign = Vendor::ALL
             .into_iter()
             .filter(|&vendor| !self.node.gpus.iter().any(|gpu| gpu.vendor() == vendor));
@@ -158,10 +161,11 @@ impl Writer<'_> {
                     set(CUDA_ORDER, Some("PCI_BUS_ID".into()));
                 }
                 Vendor::Amd => {
-                    // ROCm's masks stack, so one holds the list and the others go. Beside NVIDIA
-                    // GPUs, HIP needs a mask of its own, or it would read CUDA's.
+                    // ROCm applies its GPU masks on top of each other, so one holds the list and the others are
+                    // unset. If there are NVIDIA GPUs too, HIP needs a mask of its own, or it would read
+                    // CUDA's.
                     let mask = self.mask(vendor, &[ROCR, HIP])?;
-                    let every = list(0..self.of(vendor).count());
+                    let every = list(0..self.shown_of(vendor).count());
                     let (rocr, hip) = match amd {
                         AmdMask::Rocr => (Some(mask), with_nvidia.then_some(every)),
                         AmdMask::Hip => (None, Some(mask)),
@@ -173,13 +177,15 @@ impl Writer<'_> {
                     }
                     set(HIP, hip);
                 }
-                Vendor::Intel => drop(set(ZE, Some(self.mask(vendor, &[ZE])?))),
+                Vendor::Intel => {
+                    set(ZE, Some(self.mask(vendor, &[ZE])?));
+                }
             }
         }
         Some(changes)
     }
 
-    fn of(&self, vendor: Vendor) -> impl Iterator<Item = GpuIndex> {
+    fn shown_of(&self, vendor: Vendor) -> impl Iterator<Item = GpuIndex> {
         (self.shown.iter().copied()).filter(move |&gpu| self.node.gpu(gpu).vendor() == vendor)
     }
 
@@ -192,7 +198,7 @@ impl Writer<'_> {
     /// masks that it `replaces` had, and otherwise numbers in the runtime's own order.
     fn mask(&self, vendor: Vendor, replaces: &[&str]) -> Option<String> {
         if self.has_uuids(replaces) {
-            let uuids = self.of(vendor).map(|gpu| self.node.gpu(gpu).uuid());
+            let uuids = self.shown_of(vendor).map(|gpu| self.node.gpu(gpu).uuid());
             return uuids.collect::<Option<Vec<_>>>().map(list);
         }
         let order = runtime_order(self.node, &self.visible.openable, vendor)?;
@@ -200,12 +206,11 @@ impl Writer<'_> {
         for (number, gpu) in order.iter().enumerate() {
             position[gpu.0] = Some(number);
         }
-        Some(
-            match list(self.of(vendor).filter_map(|gpu| position[gpu.0])) {
-                // Level Zero's empty mask shows every device, so one that names none stands in for it.
-                empty if empty.is_empty() && vendor == Vendor::Intel => order.len().to_string(),
-                mask => mask,
-            },
-        )
+        let mask = list(self.shown_of(vendor).filter_map(|gpu| position[gpu.0]));
+        if mask.is_empty() && vendor == Vendor::Intel {
+            // An empty mask makes Level Zero show every device, so name a device that does not exist.
+            return Some(order.len().to_string());
+        }
+        Some(mask)
     }
 }
