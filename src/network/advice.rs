@@ -14,7 +14,7 @@ use crate::sys::{printable, quoted};
 const MOST_NAMED: usize = 8;
 
 impl Network {
-    /// Whatever the site may want to change, in whole sentences. A healthy node has none.
+    /// Advice on what the site may want to change, in whole sentences. A healthy node gets none.
     pub fn advice(&self, node: &Node, site: &NicSettings) -> Vec<String> {
         let mut advice = unmatched(&[&node.nics[..], &self.virtual_ports].concat(), site);
         advice.extend(self.mixed_fabrics(node, site));
@@ -24,28 +24,36 @@ impl Network {
         advice
     }
 
-    /// Says so if some GPU has several cards that are equally near and on no switch of its own. There
-    /// is nothing to correct, unless the site knows better.
+    /// A note if some GPU is equally near to several network cards, none of which is on its PCIe switch.
+    /// Nothing needs correcting unless the site knows which card is better.
     pub fn tie(&self, node: &Node, site: &NicSettings) -> Option<String> {
         let pairing = Pairing::new(node, self, site);
         let nic = |port: &NicIndex| &node.nics[port.0];
-        let tied = node.gpu_indices().find_map(|index| {
-            let (gpu, own) = (&node.gpu(index).pci, pairing.of(&[index]));
-            let first = own.first().map(nic).filter(|it| !it.shares_switch(gpu))?;
+        for index in node.gpu_indices() {
+            let gpu = &node.gpu(index).pci;
+            let own = pairing.of(&[index]);
+            let Some(first) = own.first().map(nic) else {
+                continue;
+            };
+            if first.shares_switch(gpu) {
+                continue;
+            }
             let is_as_near = |port: &&NicIndex| gap(node, gpu, nic(port)) == gap(node, gpu, first);
             let rivals = Vec::from_iter(pairing.usable.iter().filter(is_as_near).map(nic));
             let is_own = |it: &&Nic| own.iter().any(|port| nic(port).card() == it.card());
-            (!rivals.iter().all(is_own)).then_some((gpu.address, rivals))
-        });
-        tied.map(|(gpu, rivals)| {
-            format!(
-                "{} are equally near to GPU {gpu}, so its port is a guess. To choose, give a GPU and its adapter the same switch under [devices].",
-                named(rivals.into_iter())
-            )
-        })
+            if !rivals.iter().all(is_own) {
+                return Some(format!(
+                    "{} are equally near to GPU {}, so its port is a guess. To choose, give a GPU and its adapter the same switch under [devices].",
+                    named(rivals.into_iter()),
+                    gpu.address
+                ));
+            }
+        }
+        None
     }
 
-    /// Some GPUs have no port on their switch, and a port like the others' is on none.
+    /// Advice if some GPUs have no port on their PCIe switch, while a port of the same fabric and rate as the
+    /// rails was left out for being on no GPU's switch.
     fn rails_off_the_switches(&self, node: &Node, site: &NicSettings) -> Option<String> {
         let verdicts = PortVerdicts::new(node, self, site);
         let usable = verdicts.serving();
@@ -64,12 +72,13 @@ impl Network {
         });
         (!alike.is_empty()).then(|| {
             format!(
-                "It is a guess that {} serve no job: they are on no GPU's PCIe switch, but some GPUs have no port on theirs. If they are rails, name every rail exactly in [nic] allow.",
+                "It is a guess that {} serve no job: they are on no GPU's PCIe switch, but some GPUs have no port on their own switch. If they are rails, name every rail exactly in [nic] allow.",
                 named(alike.iter().map(nic))
             )
         })
     }
 
+    /// Advice if `[nic] allow` admits ports of several fabrics.
     fn mixed_fabrics(&self, node: &Node, site: &NicSettings) -> Option<String> {
         let mut fabrics: BTreeMap<_, Vec<&Nic>> = BTreeMap::new();
         for port in PortVerdicts::new(node, self, site).candidates() {
@@ -86,6 +95,8 @@ impl Network {
         })
     }
 
+    /// Advice if the ports are on several InfiniBand subnets, and the site has no template for
+    /// `UCX_NET_DEVICES`.
     fn isolated_rails(&self, node: &Node, site: &NicSettings) -> Option<String> {
         let subnets = self.subnets(node, site);
         (subnets.len() > 1 && !has_own_devices(site)).then(|| {
@@ -97,12 +108,13 @@ impl Network {
     }
 }
 
+/// Advice if it is only a guess which GPU some adapters serve.
 fn unmatched_dma(node: &Node, site: &NicSettings) -> Option<String> {
     let is_guessed = |nic: &&Nic| nic.dma_is_a_guess && nic.active && site.permits(nic);
     let guessed = Vec::from_iter(node.nics.iter().filter(is_guessed));
     (!guessed.is_empty()).then(|| {
         format!(
-            "It is a guess which GPU each of {} serves, so a GPU gets all those of its NUMA node. The answer is in their vpd files, which root reads at the first GPU step after a boot. If this stays, give each GPU and its adapter the same switch under [devices].",
+            "It is a guess which GPU each of {} serves, so a GPU gets all those of its NUMA node. The adapters' vpd files have the answer, and root reads them at the first GPU step after a boot. If this message persists, give each GPU and its adapter the same switch under [devices].",
             named(guessed.into_iter())
         )
     })
@@ -134,16 +146,18 @@ fn unmatched(ports: &[Nic], site: &NicSettings) -> Vec<String> {
     unmatched.take(MOST_NAMED).map(note).collect()
 }
 
-/// What to write in place of a pattern that is spelt as `NCCL_IB_HCA` is: a comma list of prefixes,
-/// after `^` to exclude them and `=` for whole names.
+/// What to write in place of a pattern in the syntax of `NCCL_IB_HCA`. That is a comma list of prefixes, where
+/// a leading `^` excludes them and a leading `=` makes them whole names.
 fn respelling(key: &str, pattern: &str, matches: impl Fn(&str) -> bool) -> Option<String> {
     let pattern = pattern.trim();
-    let (key, rest) = pattern
-        .strip_prefix('^')
-        .map_or((key, pattern), |rest| ("deny", rest));
-    let (whole, rest) = rest
-        .strip_prefix('=')
-        .map_or((false, rest), |rest| (true, rest));
+    let (key, rest) = match pattern.strip_prefix('^') {
+        Some(rest) => ("deny", rest),
+        None => (key, pattern),
+    };
+    let (whole, rest) = match rest.strip_prefix('=') {
+        Some(rest) => (true, rest),
+        None => (false, rest),
+    };
     let respell = |item: &str| {
         let lower = item.to_lowercase();
         let mut spellings = vec![item.to_owned(), format!("0000:{lower}"), lower];
@@ -153,7 +167,9 @@ fn respelling(key: &str, pattern: &str, matches: impl Fn(&str) -> bool) -> Optio
             .ends_with('_')
             && !item.ends_with('_');
         let is_prefix = !whole && !is_numbered;
-        spellings.extend(is_prefix.then(|| format!("{item}*")));
+        if is_prefix {
+            spellings.push(format!("{item}*"));
+        }
         spellings
             .into_iter()
             .find(|spelling| matches(spelling))

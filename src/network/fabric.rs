@@ -1,4 +1,4 @@
-//! One fabric: the tasks of a node get ports that can reach each other, at much the same speed.
+//! Chooses one fabric, so that the tasks of a node get ports that can reach each other at much the same speed.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,6 +18,8 @@ pub(super) struct JobFabric {
 }
 
 impl JobFabric {
+    /// Chooses the fabric that has the fastest port. If some fabric has no known rate, or there is a tie, the
+    /// order of [`Fabric`] decides.
     pub fn among(ports: impl IntoIterator<Item = (Fabric, Option<Rate>)>) -> Option<Self> {
         let mut fastest: BTreeMap<Fabric, Option<Rate>> = BTreeMap::new();
         for (fabric, rate) in ports {
@@ -25,9 +27,13 @@ impl JobFabric {
             *best = rate.max(*best);
         }
         let by_rate = fastest.values().all(Option::is_some);
-        let (fabric, best) = fastest
-            .into_iter()
-            .min_by_key(|&(fabric, best)| (Reverse(best.filter(|_| by_rate)), fabric))?;
+        let (fabric, best) = if by_rate {
+            fastest
+                .into_iter()
+                .min_by_key(|&(fabric, best)| (Reverse(best), fabric))?
+        } else {
+            fastest.pop_first()?
+        };
         Some(Self {
             fabric,
             best,
@@ -36,14 +42,16 @@ impl JobFabric {
     }
 }
 
+/// Whether the port shares a PCIe switch with some GPU.
 pub(super) fn beside_gpu(node: &Node, nic: &Nic) -> bool {
     node.gpus.iter().any(|gpu| nic.shares_switch(&gpu.pci))
 }
 
 impl Network {
-    /// Those of these ports that are slower than others on their PCIe switch, each with its rate and
-    /// the fastest one's. Such a port leads to the site's front end, unless the switch would be left with
-    /// fewer ports than it has GPUs and than every other switch has: it is then a rail that runs slowly.
+    /// The `ports` that are slower than another on their PCIe switch, each with its own rate and the fastest
+    /// port's. Such a port is taken to lead to the site's front-end network. The exception is a switch that
+    /// would be left with fewer ports than it has GPUs, and fewer than any other switch has. Its slow ports are
+    /// rails that run slowly, and are not returned.
     pub(super) fn slower_on_switch(
         &self,
         node: &Node,

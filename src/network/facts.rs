@@ -32,7 +32,7 @@ pub struct Network {
 pub(super) struct Rate(pub u64);
 
 impl Network {
-    /// Reads all of it from the machine under `files`, to report on it or to capture it.
+    /// Reads every fact from the machine under `files`, for a report or a capture.
     pub fn discover(files: &dyn Files, node: &Node) -> Self {
         let mut network = Self::for_step(files, node);
         let is_infiniband = |nic: &Nic| nic.fabric == Fabric::InfiniBand;
@@ -51,7 +51,8 @@ impl Network {
     /// Reads only what can change a step's ports.
     pub fn for_step(files: &dyn Files, node: &Node) -> Self {
         let mut network = Self::default();
-        let mut outrun = Vec::new();
+        // The ports that are faster than their PCIe link.
+        let mut pcie_limited = Vec::new();
         for (port, path) in attributes(files, node, "rate", |_| true) {
             let Some(rate) = files.text(&path).ok().and_then(|it| Rate::parse(&it)) else {
                 continue;
@@ -59,17 +60,21 @@ impl Network {
             network.rates.insert(port, rate);
             if let Some(pcie) = Rate::of_pcie(files, node.nics[port.0].pci.address) {
                 network.pcie_rates.insert(port, pcie);
-                outrun.extend((pcie < rate).then_some(port));
+                if pcie < rate {
+                    pcie_limited.push(port);
+                }
             }
         }
-        if outrun.len() > 1 {
+        if pcie_limited.len() > 1 {
             let guid = |port: &NicIndex| node.nics[port.0].device_attribute("sys_image_guid");
-            files.ask_ahead(&Vec::from_iter(outrun.iter().map(guid)));
-            network.connectors.extend(outrun.iter().filter_map(|port| {
-                let is_set = |guid: &String| guid.contains(|c| !matches!(c, '0' | ':'));
-                let guid = files.text(&guid(port)).ok().filter(is_set)?;
-                Some((*port, (guid, connector(files, &node.nics[port.0])?)))
-            }));
+            files.ask_ahead(&Vec::from_iter(pcie_limited.iter().map(guid)));
+            network
+                .connectors
+                .extend(pcie_limited.iter().filter_map(|port| {
+                    let is_set = |guid: &String| guid.contains(|c| !matches!(c, '0' | ':'));
+                    let guid = files.text(&guid(port)).ok().filter(is_set)?;
+                    Some((*port, (guid, connector(files, &node.nics[port.0])?)))
+                }));
         }
         network
     }
@@ -106,7 +111,8 @@ fn is_on_a_subnet(nic: &Nic, site: &NicSettings) -> bool {
     nic.active && nic.fabric == Fabric::InfiniBand && site.permits(nic)
 }
 
-/// The path of an attribute of each active RDMA port that is `wanted`. They are asked for together.
+/// The path of the attribute `name` of each active RDMA port that is `wanted`. The files are requested
+/// together, ahead of being read.
 fn attributes(
     files: &dyn Files,
     node: &Node,
@@ -124,8 +130,9 @@ fn attributes(
     ports.into_iter().zip(paths)
 }
 
-/// A card numbers its connectors `p0` and `p1`. Without an Ethernet interface to say so, the port's
-/// function and number stand in, which are the same in both halves too.
+/// The name of a port's physical connector, such as `p0` or `p1`. Only an Ethernet interface gives that name.
+/// For InfiniBand the PCI function and the port number are used instead, since they too are the same in both
+/// halves of a link.
 fn connector(files: &dyn Files, nic: &Nic) -> Option<String> {
     if nic.fabric == Fabric::InfiniBand {
         return Some(format!("{}:{}", nic.pci.address.function, nic.port?));
@@ -149,7 +156,8 @@ fn prefix(gid: &str) -> Option<String> {
 }
 
 impl Rate {
-    /// From 8 GT/s on, a lane carries 128 bits in 130. Before that it carries 8 in 10.
+    /// The rate of a device's PCIe link. From 8 GT/s on, a lane carries 128 bits of data in every 130. Below
+    /// that it carries 8 in every 10.
     fn of_pcie(files: &dyn Files, address: PciAddress) -> Option<Self> {
         let lanes = LinkFile::Width.read(files, address)?;
         let per_lane = match LinkFile::Speed.read(files, address)? {
@@ -160,12 +168,14 @@ impl Rate {
         Some(Self((lanes * per_lane).into()))
     }
 
-    /// From `2.5 Gb/sec (1X SDR)`. A driver that does not know the speed says 0.
+    /// Parses text such as `2.5 Gb/sec (1X SDR)`. `None` for 0, which a driver reports if it does not know the
+    /// speed.
     fn parse(text: &str) -> Option<Self> {
         let (gigabits, _) = text.split_once(" Gb/sec")?;
         let (whole, tenths) = gigabits.split_once('.').unwrap_or((gigabits, "0"));
         let number = |digits: &str| digits.parse::<u32>().ok().map(u64::from);
-        Some(Self(number(whole)? * 1000 + number(tenths)? * 100)).filter(|rate| rate.0 > 0)
+        let megabits = number(whole)? * 1000 + number(tenths)? * 100;
+        (megabits > 0).then_some(Self(megabits))
     }
 }
 

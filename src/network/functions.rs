@@ -7,8 +7,8 @@ use crate::sys::{Files, limits};
 /// Adds to a freshly discovered node the virtual functions that `[nic] allow` asks for. Discovery
 /// leaves out each one whose own adapter is on the node, since it is the same link.
 ///
-/// `mlx5_*` matches the functions that a host keeps for its guests too. So a wildcard adds a
-/// function only if its adapter cannot serve jobs, while an exact name always does.
+/// `mlx5_*` also matches the functions that a host keeps for its guests. So a wildcard adds a function only if
+/// the function's adapter cannot serve jobs. An exact name always adds it.
 pub fn add_allowed_functions(files: &dyn Files, node: &mut Node, site: &NicSettings) {
     if site.allow.is_empty() {
         return;
@@ -17,9 +17,10 @@ pub fn add_allowed_functions(files: &dyn Files, node: &mut Node, site: &NicSetti
     exact.retain(|pattern| NicSettings::is_exact(pattern));
     let mut added = Vec::new();
     for (function, adapter) in Nic::virtual_functions(files, &node.nics) {
-        let patterns = match adapter.active && site.permits(adapter) {
-            true => &exact,
-            false => &site.allow,
+        let patterns = if adapter.active && site.permits(adapter) {
+            &exact
+        } else {
+            &site.allow
         };
         let is_wanted = |port: &Nic| NicSettings::lists(patterns, port);
         // A host may have hundreds of functions, and only those that are wanted are worth reading.

@@ -1,4 +1,4 @@
-//! The verdicts of the ports that serve no job, in words, for `topo` and `doctor`.
+//! Explains why some ports serve no job, for `topo` and `doctor`.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use crate::config::NicSettings;
 use crate::node::{Nic, NicIndex, Node};
 use crate::sys::printable;
 
-/// The rule that leaves a port out. Where several do, it is the first of these.
+/// The rule that leaves a port out. If several apply, the first in this list is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Reason {
@@ -26,7 +26,7 @@ pub enum Reason {
     NotBesideGpu,
     /// It cannot reach the ports that were chosen.
     OtherFabric,
-    /// It has less than half their best rate.
+    /// Its rate is less than half that of the fastest chosen port.
     Slow,
     /// Its GPU has a faster port on the same PCIe switch.
     FasterOnSwitch,
@@ -46,7 +46,7 @@ pub struct LeftOut {
     pub ports: Vec<String>,
     /// The rule.
     pub reason: Reason,
-    /// The same in words: `on RoCE at 25 Gb/s, while jobs use InfiniBand at 200 Gb/s`.
+    /// The reason in words: `on RoCE at 25 Gb/s, while jobs use InfiniBand at 200 Gb/s`.
     pub why: String,
 }
 
@@ -60,16 +60,16 @@ impl Network {
     /// The ports that serve no job under the site's own settings, and why.
     pub fn left_out(&self, node: &Node, site: &NicSettings) -> Vec<LeftOut> {
         let mut groups: Vec<LeftOut> = Vec::new();
-        let mut add = |nic: &Nic, (reason, why): (Reason, String)| match groups
-            .iter_mut()
-            .find(|group| group.why == why)
-        {
-            Some(group) => group.ports.push(nic.to_string()),
-            None => groups.push(LeftOut {
-                ports: vec![nic.to_string()],
-                reason,
-                why,
-            }),
+        let mut add = |nic: &Nic, (reason, why): (Reason, String)| {
+            if let Some(group) = groups.iter_mut().find(|group| group.why == why) {
+                group.ports.push(nic.to_string());
+            } else {
+                groups.push(LeftOut {
+                    ports: vec![nic.to_string()],
+                    reason,
+                    why,
+                });
+            }
         };
         for (port, verdict) in PortVerdicts::new(node, self, site).iter() {
             if let Some(words) = self.explain(node, port, verdict) {
@@ -104,7 +104,8 @@ impl Network {
                 "on no GPU's PCIe switch, so taken for storage or management".into(),
             ),
             PortVerdict::OtherFabric { used } => {
-                let (own, theirs) = (node.nics[port.0].fabric, used.fabric);
+                let own = node.nics[port.0].fabric;
+                let theirs = used.fabric;
                 let why = match self.rates.get(&port).zip(used.best) {
                     Some((rate, best)) if used.by_rate => {
                         format!("on {own} at {rate}, while jobs use {theirs} at {best}")

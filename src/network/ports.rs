@@ -8,24 +8,26 @@ use super::{Network, PortVerdicts};
 use crate::config::NicSettings;
 use crate::node::{GpuIndex, Nic, NicIndex, Node, Pci, PciAddress};
 
-/// The ports that serve jobs, and each GPU's.
+/// The ports that serve jobs, and which of them each GPU uses.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pairing {
     /// Every port that may serve a job, in PCI order.
     pub usable: Vec<NicIndex>,
-    /// Those that would, if they were not down.
+    /// The ports that would serve jobs if they were not down.
     down: Vec<NicIndex>,
     by_gpu: Vec<Vec<NicIndex>>,
 }
 
-/// Sorts nearer first: by the depth of the common PCI ancestor, then by NUMA distance.
+/// How far a port is from a GPU. Nearer sorts first: by the depth of the common PCI ancestor, then by NUMA
+/// distance.
 type Gap = (Reverse<usize>, u32);
 
 impl Pairing {
     /// Pairs a machine's GPUs with its ports.
     pub fn new(node: &Node, network: &Network, settings: &NicSettings) -> Self {
         let verdicts = PortVerdicts::new(node, network, settings);
-        let (usable, down) = (verdicts.serving(), verdicts.wanted_but_down());
+        let usable = verdicts.serving();
+        let down = verdicts.wanted_but_down();
         // The partitions of a card share its link, and so its ports.
         let cards: Vec<&[crate::node::Gpu]> = node
             .gpus
@@ -44,6 +46,8 @@ impl Pairing {
         let on_switches = ports.clone().any(|port| beside_gpu(node, nic(port)));
         for port in ports.clone() {
             let takers = (0..cards.len()).filter_map(|index| Some((gaps[index][port]?, index)));
+            // If it is not known which GPU the port serves, every GPU on its switch gets it. A port that no GPU
+            // has yet goes to the nearest GPU that gains by it.
             if nic(port).dma_is_a_guess {
                 for (_, index) in takers.filter(|it| nic(port).shares_switch(card(it.1))) {
                     chosen[index].push(port);
@@ -89,11 +93,14 @@ impl Pairing {
         nics
     }
 
-    /// The ports that are down, and nearer to a task's GPU than any port that the task has. `tasks`
-    /// are the sets of GPUs that tasks have.
+    /// The ports that are down, and are nearer to one of a task's GPUs than any port that the task has. `tasks`
+    /// has the set of GPUs of each task.
     pub fn missed<'a>(&self, node: &'a Node, tasks: BTreeSet<&[GpuIndex]>) -> Vec<&'a Nic> {
+        if self.down.is_empty() {
+            return Vec::new();
+        }
         let mut held_gaps: Vec<(&Pci, Gap)> = Vec::new();
-        for gpus in tasks.into_iter().filter(|_| !self.down.is_empty()) {
+        for gpus in tasks {
             let held = self.of(gpus);
             held_gaps.extend(gpus.iter().filter_map(|&gpu| {
                 let gpu = &node.gpu(gpu).pci;
@@ -113,12 +120,14 @@ impl Pairing {
     }
 }
 
-/// Gives each GPU one port, the GPUs with the nearest first. Of equally near ports it gets one of
-/// the card that the fewest GPUs have, since a card's ports share its PCIe link.
+/// Gives each GPU its nearest port. The GPUs with the nearest ports choose first. Among equally near ports, a
+/// GPU takes the one that the fewest GPUs use, and then the one whose card the fewest use, since a card's ports
+/// share its PCIe link.
 fn nearest_ports(gaps: &[Vec<Option<Gap>>], card_of_port: &[PciAddress]) -> Vec<Vec<usize>> {
     let mut order: Vec<usize> = (0..gaps.len()).collect();
     order.sort_by_cached_key(|&gpu| gaps[gpu].iter().flatten().min().copied());
-    let (mut load, mut card_load) = (vec![0; card_of_port.len()], BTreeMap::new());
+    let mut load = vec![0; card_of_port.len()];
+    let mut card_load = BTreeMap::new();
     let mut chosen = vec![Vec::new(); gaps.len()];
     for gpu in order {
         let rank = |(port, card): (usize, &PciAddress)| {
@@ -141,22 +150,28 @@ impl Network {
     fn adds_to(&self, node: &Node, port: NicIndex, own: NicIndex) -> bool {
         let connector = self.connectors.get(&port);
         let carries_both = || {
-            let (rate, pcie) = (self.rates.get(&port)?, self.pcie_rates.get(&port)?);
+            let rate = self.rates.get(&port)?;
+            let pcie = self.pcie_rates.get(&port)?;
             Some(self.rates.get(&own)? == rate && 2 * rate.0 <= pcie.0)
         };
-        match node.nics[port.0].card() == node.nics[own.0].card() {
-            true => carries_both() == Some(true),
-            false => connector.is_some() && connector == self.connectors.get(&own),
+        if node.nics[port.0].card() == node.nics[own.0].card() {
+            carries_both() == Some(true)
+        } else {
+            connector.is_some() && connector == self.connectors.get(&own)
         }
     }
 }
 
-/// `None` if nothing says how near the two are.
+/// How far a port is from a GPU. `None` if the machine does not say.
 pub(super) fn gap(node: &Node, gpu: &Pci, nic: &Nic) -> Option<Gap> {
     let from_function = |function: &Pci| {
         let to = |&from| (function.numa.iter()).filter_map(move |&to| node.distance(from, to));
         let nearest = gpu.numa.iter().flat_map(to).min();
-        let distance = nearest.or(gpu.shares_switch(function).then_some(u32::MAX))?;
+        let distance = match nearest {
+            Some(distance) => distance,
+            None if gpu.shares_switch(function) => u32::MAX,
+            None => return None,
+        };
         Some((Reverse(gpu.common_depth(function)), distance))
     };
     nic.data_paths().iter().filter_map(from_function).min()

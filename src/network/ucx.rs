@@ -1,4 +1,4 @@
-//! What UCX would do in a process if the plugin said nothing: its `ucx.conf` and its transports.
+//! How UCX is set up in a process before the plugin sets anything: its `ucx.conf` and its transports.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ const TLS: &str = "UCX_TLS";
 /// UCX aborts on a longer list.
 pub(super) const MOST_DEVICES: usize = 64;
 /// How long a task waits for all the places where a `ucx.conf` may be.
-const PATIENCE: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Each transport that runs over an InfiniBand or RoCE port, by all the names that select it.
 const RDMA_TRANSPORTS: [&[&str]; 5] = [
@@ -23,25 +23,25 @@ const RDMA_TRANSPORTS: [&[&str]; 5] = [
     &["dc_mlx5", "dc_x", "dc", "ib"],
 ];
 
-/// What UCX would find in a process, beside its variables.
+/// What a process's `ucx.conf` files say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct UcxSetup {
-    /// Whether a `ucx.conf` sets `UCX_NET_DEVICES`, or may: its file system did not answer.
+    /// Whether a `ucx.conf` sets `UCX_NET_DEVICES`. Also true if reading one timed out, since that one might.
     pub names_devices: bool,
     /// Whether a `ucx.conf` sets a `UCX_TLS` with no RDMA transport.
     pub shuns_rdma: bool,
 }
 
 impl UcxSetup {
-    /// Reads it for this process, which has these variables. It opens the user's files, so it is
-    /// never for root's code.
+    /// Reads the `ucx.conf` files of this process, which has these variables. This opens the user's files, so
+    /// root's code must never call it.
     pub fn read(env: &Env) -> Self {
         let paths = conf_files(env);
         let paths = Vec::from_iter(paths.iter().filter_map(|it| Some(it.to_str()?.to_owned())));
         let mut setup = Self::default();
         // A dead file server must not hold up a job that would never have looked there.
         let read = |path: &String| Directory(PathBuf::new()).read(path, FILE_BYTES);
-        for answer in deadline::read_each(&paths, PATIENCE, read) {
+        for answer in deadline::read_each(&paths, READ_TIMEOUT, read) {
             let Ok(bytes) = answer else {
                 setup.names_devices |= matches!(answer, Err(Unread::TimedOut(_)));
                 continue;
@@ -54,7 +54,7 @@ impl UcxSetup {
         setup
     }
 
-    /// Whether the process may use a transport that needs a port. Its variable beats the files.
+    /// Whether the process may use a transport that needs a port. The variable `UCX_TLS` overrides the files.
     pub(super) fn may_use_rdma(&self, env: &Env) -> bool {
         env.get(TLS).map_or(!self.shuns_rdma, |list| has_rdma(list))
     }
@@ -62,9 +62,10 @@ impl UcxSetup {
 
 /// Whether a value of `UCX_TLS` leaves an RDMA transport: `rc,sm` and `^tcp` do, `tcp` and `^ib` do not.
 fn has_rdma(list: &str) -> bool {
-    let (negated, list) = list
-        .strip_prefix('^')
-        .map_or((false, list), |rest| (true, rest));
+    let (negated, list) = match list.strip_prefix('^') {
+        Some(rest) => (true, rest),
+        None => (false, list),
+    };
     let words = || list.split(',').map(|word| word.trim_start_matches('\\'));
     let is_listed = |names: &[&str]| words().any(|word| word == "all" || names.contains(&word));
     RDMA_TRANSPORTS
@@ -105,8 +106,8 @@ fn conf_files(env: &Env) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The names and values of an INI file. A section may be meant for other CPUs, but to heed it all
-/// the same only leaves UCX to itself.
+/// The names and values of an INI file. Sections are ignored, though one may be meant for other CPUs. Counting
+/// such a section is safe: the plugin then only leaves UCX's settings alone.
 fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.trim_start_matches('\u{feff}')
         .lines()

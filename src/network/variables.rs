@@ -8,16 +8,16 @@ use crate::node::NicIndex;
 use crate::node::{Fabric, Nic, Node};
 use crate::sys::{Changes, Env, list};
 
-/// All that a task's network variables follow from.
+/// Everything that a task's network variables depend on.
 #[derive(Clone, Copy)]
 pub struct PortInputs<'a> {
     /// The machine.
     pub node: &'a Node,
-    /// Its ports that serve jobs, or none if the step is to be told of none.
+    /// The machine's ports that serve jobs. Empty if no variable is to name a port.
     pub usable: &'a [NicIndex],
     /// The site's templates.
     pub nic: &'a NicSettings,
-    /// The ports of the task of a local rank, if there is such a task.
+    /// Gives the ports of the task with a local rank, or `None` if there is no such task.
     pub of_tasks: &'a dyn Fn(usize) -> Option<&'a [NicIndex]>,
     /// The ports of each GPU that the task sees, by device number. Empty if those are uncertain.
     pub of_gpus: &'a [Vec<NicIndex>],
@@ -25,7 +25,7 @@ pub struct PortInputs<'a> {
     pub env: &'a Env,
     /// Whether the mode or `nic=on` asks for `UCX_NET_DEVICES`. A site's template needs neither.
     pub sets_ucx: bool,
-    /// Called only if there is something to put in `UCX_NET_DEVICES`.
+    /// Reads the `ucx.conf` files. It is called only if there is something to put in `UCX_NET_DEVICES`.
     pub ucx: &'a dyn Fn() -> UcxSetup,
 }
 
@@ -44,10 +44,11 @@ pub fn variables(context: PortInputs, rank: usize) -> Changes {
         values.extend(value.map(|value| (name.0.clone(), value)));
     }
     if !context.env.contains_key(NET_DEVICES) {
-        let sites = values.remove(NET_DEVICES);
-        values.extend(ucx_devices(context, own, sites).map(|value| (NET_DEVICES.into(), value)));
+        let site_value = values.remove(NET_DEVICES);
+        values
+            .extend(ucx_devices(context, own, site_value).map(|value| (NET_DEVICES.into(), value)));
     }
-    // The user's own value stands, and an empty template turns a variable off.
+    // A variable that the user has set is left as it is, and an empty template turns a variable off.
     values.retain(|name, value| !value.is_empty() && !context.env.contains_key(name));
     if !own.is_empty() {
         values.insert("GPU_AFFINITY_NICS".into(), list(ports(context.node, own)));
@@ -58,22 +59,32 @@ pub fn variables(context: PortInputs, rank: usize) -> Changes {
         .collect()
 }
 
-/// `UCX_NET_DEVICES` hides from UCX every device that it does not name, so it is left out wherever
-/// that could stop a program. `sites` is the value of the site's own template for it.
-fn ucx_devices(context: PortInputs, own: &[NicIndex], sites: Option<String>) -> Option<String> {
-    let (node, env, sets_ucx) = (context.node, context.env, context.sets_ucx);
-    let devices: Vec<String> = match &sites {
+/// The value for `UCX_NET_DEVICES`. That variable hides from UCX every device that it does not name, so this is
+/// `None` wherever setting it could stop a program. `site_value` is the value of the site's own template for
+/// it.
+fn ucx_devices(
+    context: PortInputs,
+    own: &[NicIndex],
+    site_value: Option<String>,
+) -> Option<String> {
+    let PortInputs {
+        node,
+        env,
+        sets_ucx,
+        ..
+    } = context;
+    let devices: Vec<String> = match &site_value {
         Some(value) => value.split_terminator(',').map(Into::into).collect(),
+        None if !sets_ucx => Vec::new(),
         None => own
             .iter()
             .map(|port| &node.nics[port.0])
             // UCX rejects iWARP.
             .filter(|nic| {
-                sets_ucx
-                    && !matches!(
-                        nic.fabric,
-                        Fabric::Slingshot | Fabric::Other | Fabric::Iwarp
-                    )
+                !matches!(
+                    nic.fabric,
+                    Fabric::Slingshot | Fabric::Other | Fabric::Iwarp
+                )
             })
             .map(Nic::to_string)
             .collect(),
@@ -86,7 +97,10 @@ fn ucx_devices(context: PortInputs, own: &[NicIndex], sites: Option<String>) -> 
         |name: &String| name.contains(':') || node.nics.iter().any(|nic| nic.device == *name);
     let overrides_a_choice = ucx.names_devices && !sets_ucx;
     let leaves_no_transport = !ucx.may_use_rdma(env) && devices.iter().all(is_port);
-    (!overrides_a_choice && !leaves_no_transport).then(|| list(devices))
+    if overrides_a_choice || leaves_no_transport {
+        return None;
+    }
+    Some(list(devices))
 }
 
 fn ports<'a>(node: &'a Node, indices: &'a [NicIndex]) -> impl Iterator<Item = &'a Nic> {
@@ -113,7 +127,8 @@ fn items(
             .filter_map(|device| Some(number(device)?.to_string()))
             .collect(),
         Placeholder::OtherDevices => {
-            let (mut others, own) = (devices(context.usable), devices(own));
+            let mut others = devices(context.usable);
+            let own = devices(own);
             others.retain(|device| !own.contains(device));
             others
         }

@@ -7,11 +7,13 @@ use super::facts::Rate;
 use crate::config::NicSettings;
 use crate::node::{Fabric, Nic, NicIndex, Node};
 
-/// Where several rules would leave a port out, it has the first of these.
+/// Whether a port serves jobs, or which rule leaves it out. If several rules apply, the first in this list
+/// counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum PortVerdict {
     Serves,
-    /// `is_wanted` if the settings permit it, and it is of the kind that jobs use.
+    /// The link is down. `is_wanted` says whether the settings permit the port and it is of the kind that jobs
+    /// use.
     Down {
         is_wanted: bool,
     },
@@ -36,8 +38,10 @@ pub(super) enum PortVerdict {
 impl JobFabric {
     /// The verdict of a port that no earlier rule has left out.
     fn judge(self, fabric: Fabric, rate: Option<Rate>) -> PortVerdict {
+        if fabric != self.fabric {
+            return PortVerdict::OtherFabric { used: self };
+        }
         match rate.zip(self.best) {
-            _ if fabric != self.fabric => PortVerdict::OtherFabric { used: self },
             Some((rate, best)) if 2 * rate.0 < best.0 => PortVerdict::Slow { rate, best },
             _ => PortVerdict::Serves,
         }
@@ -97,7 +101,7 @@ impl PortVerdicts {
         self.ports_where(|it| it == PortVerdict::Serves)
     }
 
-    /// Those, and the ports that only lost to faster ones or to another fabric.
+    /// The ports that serve jobs, and those that were left out only for being slower or on another fabric.
     pub fn candidates(&self) -> Vec<NicIndex> {
         use PortVerdict::{FasterOnSwitch, OtherFabric, Serves, Slow};
         self.ports_where(|it| {
