@@ -13,7 +13,9 @@ use crate::sys::CpuSet;
 #[derive(Debug, Clone)]
 pub(super) struct Budget {
     pub pool: CpuSet,
+    /// The most CPUs that a task gets: its even share, or in a job's pool the number that it asked for.
     pub share: usize,
+    /// The fewest local CPUs that `strict` may give a task.
     pub need: usize,
 }
 
@@ -21,10 +23,10 @@ impl Budget {
     /// `None` if nothing confines the step, or its tasks outnumber its CPUs.
     pub fn of(machine: &NumaIndex, request: &Request) -> Option<Self> {
         let pool = usable(machine, request, request.pool.cpus()?);
-        let even = pool
-            .len()
-            .checked_div(request.tasks.len())
-            .filter(|&even| even > 0)?;
+        let even = pool.len().checked_div(request.tasks.len())?;
+        if even == 0 {
+            return None;
+        }
         let share = match (&request.pool, request.need.cpus()) {
             (Pool::Job(_), Some(stated)) => stated,
             _ => even,
@@ -96,29 +98,31 @@ pub(super) fn parts(
     Ok(Passes::new(machine, tasks, &gpu_numa, supply).run(groups, &budget.pool, share))
 }
 
+/// Turns each task's count of CPUs on each NUMA node into particular CPUs.
 fn lay_out(machine: &NumaIndex, tasks: &[Task], parts: &[Vec<Part>], pool: &CpuSet) -> Vec<CpuSet> {
-    let mut place_in_node = vec![(0, 0); machine.node.cores.len()];
+    let mut place_in_numa = vec![(0, 0); machine.node.cores.len()];
     for (numa, cores) in machine.cores.iter().enumerate() {
-        cores
-            .iter()
-            .enumerate()
-            .for_each(|(position, &core)| place_in_node[core] = (numa, position));
+        for (position, &core) in cores.iter().enumerate() {
+            place_in_numa[core] = (numa, position);
+        }
     }
+    // For each NUMA node, the tasks that take CPUs from it, and their claims in the same order.
     let mut claims: Vec<(Vec<usize>, Vec<Claim>)> =
         machine.cores.iter().map(|_| Default::default()).collect();
     for (task, parts) in parts.iter().enumerate() {
         for part in parts {
             let cores = machine
                 .slice_of(&tasks[task].gpus)
-                .map(|it| place_in_node[it]);
+                .map(|it| place_in_numa[it]);
             let mut slice: Vec<usize> = cores
                 .filter(|(numa, _)| *numa == part.numa)
                 .map(|(_, position)| position)
                 .collect();
             slice.sort_unstable();
             slice.dedup();
-            claims[part.numa].0.push(task);
-            claims[part.numa].1.push(Claim {
+            let (owners, numa_claims) = &mut claims[part.numa];
+            owners.push(task);
+            numa_claims.push(Claim {
                 cpus: part.cpus,
                 slice,
                 in_slice: part.in_slice,
@@ -126,8 +130,10 @@ fn lay_out(machine: &NumaIndex, tasks: &[Task], parts: &[Vec<Part>], pool: &CpuS
         }
     }
     let mut cpus = vec![CpuSet::default(); tasks.len()];
-    let claimed = machine.cores.iter().zip(claims);
-    for (cores, (owners, claims)) in claimed.filter(|(_, (owners, _))| !owners.is_empty()) {
+    for (cores, (owners, claims)) in machine.cores.iter().zip(claims) {
+        if owners.is_empty() {
+            continue;
+        }
         let threads = |&core: &usize| machine.node.cores[core].threads_in(pool).collect();
         let cores: Vec<Vec<u32>> = cores.iter().map(threads).collect();
         for (task, given) in owners.into_iter().zip(layout::lay_out(&cores, &claims)) {

@@ -1,8 +1,8 @@
 //! Whether a set of demands can all be met from local CPUs: a maximum flow from classes of tasks
 //! to NUMA nodes.
 //!
-//! One-GPU tasks never compete for a node with tasks that have another choice, and for them this
-//! is a subtraction. Tasks with several GPUs do, and first come, first served would refuse steps
+//! Tasks with one GPU each never compete for a NUMA node with tasks that have another choice, so for them the
+//! flow is a mere subtraction. Tasks with several GPUs do compete, and serving them in order would refuse steps
 //! that fit.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,8 +14,8 @@ pub(super) struct FlowDemand<'a> {
     pub cpus: usize,
 }
 
-/// For each demand, how many CPUs it takes from each of its nodes. The error lists demands that
-/// together want more than their nodes have.
+/// For each demand, how many CPUs it takes from each of its NUMA nodes. The error lists demands that together
+/// want more CPUs than their NUMA nodes have.
 pub(super) fn route(
     demands: &[FlowDemand],
     supply: &[usize],
@@ -41,18 +41,20 @@ pub(super) fn route(
     Ok(flow.taken)
 }
 
-/// A demand, and the position of a node in its list.
+/// A demand, and the position of a NUMA node in its list.
 type Edge = (usize, usize);
 
 struct Flow<'a> {
     demands: &'a [FlowDemand<'a>],
+    /// For each demand, the CPUs that it has from each of its NUMA nodes.
     taken: Vec<Vec<usize>>,
-    /// Each node's free CPUs, and the edges that end in it.
+    /// Each NUMA node's free CPUs, and the edges that end in it.
     nodes: BTreeMap<usize, (usize, Vec<Edge>)>,
 }
 
 impl Flow<'_> {
-    /// Finds up to `wanted` more CPUs for `start`, by moving others aside if it must.
+    /// Finds up to `wanted` more CPUs for the demand `start`, moving other demands to other NUMA nodes if it
+    /// must. Returns how many it found.
     fn augment(&mut self, start: usize, wanted: usize) -> Result<usize, Vec<usize>> {
         // For each demand reached: the edge that it would give up, and the edge that takes over.
         let mut reached: BTreeMap<usize, Option<(Edge, Edge)>> = BTreeMap::from([(start, None)]);

@@ -7,7 +7,8 @@ use super::{Locality, NumaIndex, Pool, Request, Task};
 use crate::config::Within;
 use crate::sys::CpuSet;
 
-/// `auto`'s shares, if the step gains by them and rounding leaves at most a tenth of the pool idle.
+/// Returns the CPUs that `auto` chose for each task, but only if the step gains by them and rounding leaves at
+/// most a tenth of the pool idle.
 pub(super) fn if_harmless(
     machine: &NumaIndex,
     request: &Request,
@@ -27,7 +28,8 @@ pub(super) fn if_harmless(
     if wastes(&shares) {
         round_up(machine, &request.tasks, &pool, &mut shares);
     }
-    // Tasks that were unbound give up the rest of the pool, and a nearer socket is too little for that.
+    // Unbound tasks give up the rest of the pool when they are bound. A nearer socket is not worth that, so
+    // some task must reach its GPU's NUMA node.
     let are_unbound = request.tasks.iter().all(|task| pool.is_subset(&task.cpus));
     let near = |task: &Task| machine.local_cpus(&task.gpus, Within::Numa);
     let reaches_gpu = |(task, cpus)| near(task).intersects(cpus);
@@ -64,8 +66,8 @@ fn round_up(machine: &NumaIndex, tasks: &[Task], pool: &CpuSet, shares: &mut [Cp
     }
 }
 
-/// Whether a task comes into its GPUs' slices, their NUMA nodes or their sockets. Another may go farther
-/// only if more are then local.
+/// Whether some task moves into its GPUs' slices, NUMA nodes or sockets. Another task may end up farther from
+/// its GPUs only if more tasks are then local.
 fn step_gains(machine: &NumaIndex, tasks: &[Task], shares: &[CpuSet], within: Within) -> bool {
     let remoteness = |task: &Task, cpus: &CpuSet| {
         let threads = |core: usize| machine.node.cores[core].threads.clone();

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
-/// A task's claim on the node.
+/// A task's claim on the NUMA node.
 pub(super) struct Claim {
     pub cpus: usize,
-    /// The cores of its GPUs' slices, as positions in the node's list.
+    /// The cores of its GPUs' slices, as positions in the NUMA node's list.
     pub slice: Vec<usize>,
+    /// Whether the CPUs are expected to fit in `slice`.
     pub in_slice: bool,
 }
 
@@ -24,19 +25,24 @@ pub(super) fn lay_out(cores: &[Vec<u32>], claims: &[Claim]) -> Vec<Vec<u32>> {
     if let Some(whole) = attempt(0) {
         return whole;
     }
-    // With a split for every thread, any claims that fit are served.
-    let (mut too_few, mut enough) = (0, cores.iter().map(Vec::len).sum::<usize>());
+    // Search for the fewest splits that serve every claim. One split for each thread is always enough.
+    let mut too_few = 0;
+    let mut enough: usize = cores.iter().map(Vec::len).sum();
     let mut best = attempt(enough);
     while enough - too_few > 1 {
         let middle = too_few.midpoint(enough);
         match attempt(middle) {
             None => too_few = middle,
-            found => (best, enough) = (found, middle),
+            found => {
+                best = found;
+                enough = middle;
+            }
         }
     }
-    best.expect("the passes never promise more CPUs than a node has")
+    best.expect("the passes never promise more CPUs than a NUMA node has")
 }
 
+/// Hands out the threads of one NUMA node's cores.
 struct CoreAllocator<'a> {
     cores: &'a [Vec<u32>],
     /// How many threads of each core are taken.
@@ -47,22 +53,25 @@ struct CoreAllocator<'a> {
 
 impl CoreAllocator<'_> {
     fn serve(mut self, claims: &[Claim]) -> Option<Vec<Vec<u32>>> {
-        let in_slice = |claim: &Claim| {
-            claim
-                .in_slice
-                .then(|| self.take(&claim.slice, claim.cpus))
-                .flatten()
-        };
-        let first: Vec<Option<Vec<u32>>> = claims.iter().map(in_slice).collect();
-        let anywhere = |(served, claim): (Option<Vec<u32>>, &Claim)| {
-            served.or_else(|| {
+        // First the claims that fit in their own slices.
+        let mut served = Vec::with_capacity(claims.len());
+        for claim in claims {
+            served.push(if claim.in_slice {
+                self.take(&claim.slice, claim.cpus)
+            } else {
+                None
+            });
+        }
+        // The other claims take any cores, starting with those of their slices.
+        for (cpus, claim) in served.iter_mut().zip(claims) {
+            if cpus.is_none() {
                 let others =
                     (0..self.cores.len()).filter(|core| claim.slice.binary_search(core).is_err());
                 let order: Vec<usize> = claim.slice.iter().copied().chain(others).collect();
-                self.take(&order, claim.cpus)
-            })
-        };
-        first.into_iter().zip(claims).map(anywhere).collect()
+                *cpus = Some(self.take(&order, claim.cpus)?);
+            }
+        }
+        served.into_iter().collect()
     }
 
     /// Takes `wanted` threads from the cores in `order`, or nothing.
@@ -95,7 +104,9 @@ impl CoreAllocator<'_> {
             for &core in sources {
                 let count = wanted.min(free(core));
                 if count > 0 {
-                    splits = splits.checked_sub(usize::from(self.used[core] > 0))?;
+                    if self.used[core] > 0 {
+                        splits = splits.checked_sub(1)?;
+                    }
                     picks.push((core, count));
                     wanted -= count;
                 }

@@ -49,9 +49,9 @@ impl<'a> NumaIndex<'a> {
                 sockets[position].insert(core.socket);
             }
         }
-        cores
-            .iter_mut()
-            .for_each(|cores| cores.sort_by_key(|&core| node.cores[core].l3));
+        for cores in &mut cores {
+            cores.sort_by_key(|&core| node.cores[core].l3);
+        }
         Self {
             node,
             cores,
@@ -95,8 +95,9 @@ impl<'a> NumaIndex<'a> {
         local
     }
 
-    /// Sorts nearer nodes first. Firmware often gives a socket's nodes one distance, and then the
-    /// neighbour by number is taken, as vendors' own layouts do.
+    /// A sort key that puts the NUMA nodes nearest to `gpu_numa` first. Firmware often gives all NUMA nodes of
+    /// a socket the same distance. The one with the closest number then comes first, as in vendors' own
+    /// layouts.
     pub(super) fn remoteness(&self, gpu_numa: &[usize], numa: usize) -> (u32, bool, usize) {
         let distance = |&home: &usize| {
             *self.node.numa[home]
@@ -130,9 +131,10 @@ impl<'a> NumaIndex<'a> {
                 Locality::Numa
             };
         }
-        match far.is_subset(&self.cpus(&self.local(&gpu_numa, Within::Socket))) {
-            true => Locality::Socket,
-            false => Locality::Remote,
+        if far.is_subset(&self.cpus(&self.local(&gpu_numa, Within::Socket))) {
+            Locality::Socket
+        } else {
+            Locality::Remote
         }
     }
 

@@ -5,20 +5,23 @@ use crate::node::Node;
 use crate::sys::CpuSet;
 use crate::sys::memory::MemoryPolicy;
 
-/// The policy that `mem=` asks for. One on every NUMA node would change nothing, and is not set.
+/// The policy that `mem=` asks for. A policy that covers every NUMA node would change nothing, and is not set.
 pub(super) fn for_word(node: &Node, cpus: &CpuSet, mem: Mem) -> MemoryPolicy {
-    let mut with_memory = node.numa.iter().filter(|numa| numa.has_memory);
-    match with_memory.nth(memory_near(node, cpus).len()) {
-        Some(_) => next_to(node, cpus, mem),
-        None => MemoryPolicy::None,
+    let with_memory = node.numa.iter().filter(|numa| numa.has_memory).count();
+    if memory_near(node, cpus).len() < with_memory {
+        next_to(node, cpus, mem)
+    } else {
+        MemoryPolicy::None
     }
 }
 
 /// A policy of this kind on the NUMA nodes of these CPUs.
 pub(super) fn next_to(node: &Node, cpus: &CpuSet, mem: Mem) -> MemoryPolicy {
     let near = memory_near(node, cpus);
+    if near.is_empty() {
+        return MemoryPolicy::None;
+    }
     match mem {
-        _ if near.is_empty() => MemoryPolicy::None,
         Mem::Preferred => MemoryPolicy::Preferred(near),
         Mem::Bind => MemoryPolicy::Bind(near),
         Mem::Local => MemoryPolicy::Local,
@@ -35,7 +38,8 @@ fn memory_near(node: &Node, cpus: &CpuSet) -> CpuSet {
             nodes.push(home.id);
             continue;
         }
-        // A node without memory borrows from the nearest that has some, and not from a GPU's.
+        // A NUMA node without memory uses the nearest one that has some. Those without CPUs, such as a GPU's
+        // own memory, come last.
         let remoteness = |(position, numa): &(usize, &crate::node::NumaNode)| {
             (
                 numa.cpus.is_empty(),

@@ -46,7 +46,7 @@ pub struct Placement {
     pub gpus: Vec<GpuIndex>,
     /// Its CPUs.
     pub cpus: CpuSet,
-    /// How far the farthest of them is.
+    /// How far the farthest of its CPUs is from its GPUs.
     pub locality: Locality,
     /// Whether that counts as local under the settings.
     pub local: bool,
@@ -78,23 +78,24 @@ impl Plan {
 pub fn plan(node: &Node, request: &Request, settings: &Settings) -> Result<Plan, Refusal> {
     let machine = NumaIndex::new(node);
     let mut choice = under_mode(&machine, request, settings)?;
-    if let (true, Some(chosen), Some(pool)) =
-        (request.whole_cores, &mut choice.cpus, request.pool.cpus())
+    if request.whole_cores
+        && let Some(chosen) = &mut choice.cpus
+        && let Some(pool) = request.pool.cpus()
     {
         let pool = cpus::usable(&machine, request, pool);
-        chosen
-            .iter_mut()
-            .for_each(|cpus| *cpus = &node.cores_of(cpus) & &pool);
+        for cpus in chosen {
+            *cpus = &node.cores_of(cpus) & &pool;
+        }
     }
     Ok(complete(&machine, request, settings, choice))
 }
 
-/// The CPUs alone, by the rules of the mode.
+/// Chooses the tasks' CPUs by the rules of the mode.
 fn under_mode(
     machine: &NumaIndex,
     request: &Request,
     settings: &Settings,
-) -> Result<Choice, Refusal> {
+) -> Result<CpuChoice, Refusal> {
     let strict = settings.under(Mode::Strict);
     if settings.mode == Mode::Near
         && let Ok(nearest) = choose_cpus(machine, request, &strict)
@@ -113,7 +114,12 @@ fn under_mode(
 }
 
 /// Adds memory and notes to a choice of CPUs.
-fn complete(machine: &NumaIndex, request: &Request, settings: &Settings, choice: Choice) -> Plan {
+fn complete(
+    machine: &NumaIndex,
+    request: &Request,
+    settings: &Settings,
+    choice: CpuChoice,
+) -> Plan {
     let node = machine.node;
     let is_on = settings.mode != Mode::Off && !is_launcher(request);
     let placed = is_on && request.handling == CommandKind::Plain;
@@ -155,7 +161,7 @@ fn complete(machine: &NumaIndex, request: &Request, settings: &Settings, choice:
     }
 }
 
-/// How many tasks have only local CPUs as they stand.
+/// How many tasks have only local CPUs before they are placed.
 pub fn local_tasks(machine: &NumaIndex, tasks: &[Task], settings: &Settings) -> usize {
     let is_local = |task: &&Task| machine.is_local(task, settings.within);
     tasks.iter().filter(is_local).count()
@@ -171,7 +177,8 @@ pub fn is_launcher(request: &Request) -> bool {
     }
 }
 
-fn binding_stands(request: &Request, settings: &Settings) -> bool {
+/// Whether the user's `--cpu-bind` or `--distribution` is left as it is.
+fn keeps_user_binding(request: &Request, settings: &Settings) -> bool {
     match request.cpu_bind {
         CpuBind::Unset => false,
         CpuBind::Explicit => true,
@@ -182,7 +189,7 @@ fn binding_stands(request: &Request, settings: &Settings) -> bool {
 }
 
 /// The tasks' new CPUs, or `None` to leave them alone.
-struct Choice {
+struct CpuChoice {
     cpus: Option<Vec<CpuSet>>,
     note: Option<Note>,
 }
@@ -191,13 +198,14 @@ fn choose_cpus(
     machine: &NumaIndex,
     request: &Request,
     settings: &Settings,
-) -> Result<Choice, RefusalReason> {
-    let leave = |note| Ok(Choice { cpus: None, note });
-    let (tasks, strict) = (&request.tasks, settings.mode == Mode::Strict);
+) -> Result<CpuChoice, RefusalReason> {
+    let leave = |note| Ok(CpuChoice { cpus: None, note });
+    let tasks = &request.tasks;
+    let strict = settings.mode == Mode::Strict;
     if settings.mode == Mode::Off {
         return leave(None);
     }
-    // A script's steps and programs would inherit a narrower mask, which nothing could undo.
+    // A script's steps and programs would inherit a narrower CPU mask, which nothing could undo.
     let is_spared = request.role == ProcessRole::Script && !settings.mode.is_hard();
     if is_spared || !request.handling.places_tasks() {
         return leave(None);
@@ -213,12 +221,12 @@ fn choose_cpus(
     }
     let leave_if_near = |note, reason: fn(usize) -> RefusalReason| {
         let is_far = |task: &Task| strict && !machine.is_local(task, settings.within);
-        tasks
-            .iter()
-            .position(is_far)
-            .map_or(leave(Some(note)), |task| Err(reason(task)))
+        match tasks.iter().position(is_far) {
+            Some(task) => Err(reason(task)),
+            None => leave(Some(note)),
+        }
     };
-    if binding_stands(request, settings) {
+    if keeps_user_binding(request, settings) {
         return leave_if_near(Note::UserBinding, RefusalReason::FarBinding);
     }
     let budget = match Budget::of(machine, request) {
@@ -240,14 +248,12 @@ fn choose_cpus(
             return leave(Some(Note::SlurmIsNearer));
         }
     }
-    let (used, pool) = (
-        chosen.iter().map(CpuSet::len).sum::<usize>(),
-        budget.pool.len(),
-    );
-    let cut = strict && used < budget.share * tasks.len() && used * 2 < pool;
-    Ok(Choice {
+    let used: usize = chosen.iter().map(CpuSet::len).sum();
+    let pool = budget.pool.len();
+    let leaves_most_idle = strict && used < budget.share * tasks.len() && used * 2 < pool;
+    Ok(CpuChoice {
         cpus: Some(chosen),
-        note: cut.then_some(Note::Idle {
+        note: leaves_most_idle.then_some(Note::Idle {
             idle: pool - used,
             pool,
         }),

@@ -16,20 +16,20 @@ pub enum Note {
     },
     /// The task starts workers of its own.
     Launcher,
-    /// The user's `--cpu-bind` or `--distribution` stands.
+    /// The user's `--cpu-bind` or `--distribution` is left as it is.
     UserBinding,
     /// Nothing confines the step.
     Unconfined,
     /// Tasks outnumber CPUs.
     Overcommitted,
-    /// Slurm's own masks have more local tasks than even shares would.
+    /// Slurm's own CPU masks have more local tasks than even shares would.
     SlurmIsNearer,
     /// The machine does not say where some GPU is.
     UnknownLocality,
 }
 
 impl Note {
-    /// Whether a running step should say this, or only a dry run.
+    /// Whether a running step prints this note. A dry run prints every note.
     pub fn is_due(&self, settings: &Settings) -> bool {
         settings.verbose
             || match self {
@@ -47,11 +47,11 @@ impl fmt::Display for Note {
                 return write!(f, "strict leaves {idle} of {pool} CPUs idle; --gpu-affinity=auto would use them");
             }
             Self::Launcher => "this task is taken for a launcher and keeps its CPUs; `gpu-affinity exec -- CMD` places its workers",
-            Self::UserBinding => "your --cpu-bind or --distribution stands",
+            Self::UserBinding => "your --cpu-bind or --distribution is left as it is",
             Self::Unconfined => "CPUs are left alone: nothing confines the step to CPUs of its own (ConstrainCores, task/affinity)",
-            Self::Overcommitted => "CPUs are left alone: the tasks outnumber them",
+            Self::Overcommitted => "CPUs are left alone: there are more tasks than CPUs",
             Self::SlurmIsNearer => "CPUs are left alone: Slurm's own binding has more local tasks than even shares would",
-            Self::UnknownLocality => "locality is unknown: the firmware does not say which CPUs are next to a GPU; an administrator can, under [devices] in the TOML",
+            Self::UnknownLocality => "locality is unknown: the firmware does not say which CPUs are next to a GPU; an administrator can list them under [devices] in the TOML",
         })
     }
 }

@@ -1,11 +1,12 @@
-//! The three passes, which settle how many CPUs each task takes from each NUMA node.
+//! The three passes, which settle how many CPUs each task takes from each NUMA node. A task is served from its
+//! GPUs' slices if it can be, then from its local NUMA nodes, and otherwise from the nearest others.
 
 use super::locality::NumaIndex;
 use super::quota::Group;
 use super::request::Task;
 use crate::sys::CpuSet;
 
-/// Some of a task's CPUs, as yet only a count.
+/// How many CPUs a task takes from one NUMA node. Which CPUs they are is decided later.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Part {
     pub numa: usize,
@@ -24,6 +25,7 @@ impl Part {
     }
 }
 
+/// The state of the passes: what is still free, and what each task has got.
 pub(super) struct Passes<'a> {
     machine: &'a NumaIndex<'a>,
     tasks: &'a [Task],
@@ -57,10 +59,9 @@ impl<'a> Passes<'a> {
         let mut slots: Vec<Slot> = vec![None; self.tasks.len()];
         for (index, group) in groups.iter().enumerate() {
             for (class, members) in group.0.iter().enumerate() {
-                members
-                    .tasks
-                    .iter()
-                    .for_each(|&task| slots[task] = Some((index, class)));
+                for &task in &members.tasks {
+                    slots[task] = Some((index, class));
+                }
             }
         }
         let threads = |&core: &usize| self.machine.node.cores[core].threads_in(pool).count();
@@ -84,6 +85,7 @@ impl<'a> Passes<'a> {
         self.parts
     }
 
+    /// Calls `place` for each task that has no CPUs yet, and whose class has a place left for it.
     fn for_open_places(
         &mut self,
         groups: &mut [Group],
@@ -100,8 +102,10 @@ impl<'a> Passes<'a> {
         }
     }
 
+    /// Serves a task from its GPUs' slices on one NUMA node, if they have room.
     fn in_slice(&mut self, task: usize, group: &mut Group, class: usize, slice_room: &mut [usize]) {
-        let (node, cpus) = (self.machine.node, group.0[class].each);
+        let node = self.machine.node;
+        let cpus = group.0[class].cpus_each;
         for &numa in &self.gpu_numa[task] {
             let lives_here =
                 |gpu: &usize| node.gpus[*gpu].pci.numa.first() == Some(&node.numa[numa].id);
@@ -120,8 +124,9 @@ impl<'a> Passes<'a> {
         }
     }
 
+    /// Serves a task wholly from the first of these NUMA nodes that can take it.
     fn in_one_of(&mut self, nodes: &[usize], task: usize, group: &mut Group, class: usize) {
-        let cpus = group.0[class].each;
+        let cpus = group.0[class].cpus_each;
         for &numa in nodes {
             if self.claim(task, group, class, vec![Part::new(numa, cpus, false)]) {
                 return;
@@ -129,10 +134,11 @@ impl<'a> Passes<'a> {
         }
     }
 
-    /// Splits a task over its local nodes: nearest first if that leaves the others their due, else
-    /// along the group's flow, which always does.
+    /// Splits a task over its local NUMA nodes. It takes the nearest first if that leaves enough for the other
+    /// tasks. Otherwise it follows the group's flow, which always leaves enough.
     fn across_local_nodes(&mut self, task: usize, group: &mut Group, class: usize) {
-        let (nodes, cpus) = (group.0[class].nodes.clone(), group.0[class].each);
+        let nodes = group.0[class].nodes.clone();
+        let cpus = group.0[class].cpus_each;
         let nearest = self.nearest_first(task, nodes.clone());
         let parts = gather(
             nearest.into_iter().map(|numa| (numa, self.supply[numa])),
@@ -158,15 +164,17 @@ impl<'a> Passes<'a> {
             group.0[class].kept_for.retain(|&it| it != task);
         } else {
             group.0[class].places += 1;
-            self.parts[task]
-                .drain(..)
-                .for_each(|part| self.supply[part.numa] += part.cpus);
+            for part in self.parts[task].drain(..) {
+                self.supply[part.numa] += part.cpus;
+            }
         }
         others_fit
     }
 
+    /// Gives `share` CPUs to each task that is left: from the nearest NUMA node with room for all of them, or
+    /// else from several.
     fn far(&mut self, share: usize) {
-        // Tasks of unknown locality gain nothing from any node, so they choose last.
+        // Tasks of unknown locality gain nothing from any NUMA node, so they choose last.
         let mut left: Vec<usize> = (0..self.tasks.len())
             .filter(|&task| self.parts[task].is_empty())
             .collect();
@@ -191,9 +199,9 @@ impl<'a> Passes<'a> {
     }
 
     fn take(&mut self, task: usize, parts: Vec<Part>) {
-        parts
-            .iter()
-            .for_each(|part| self.supply[part.numa] -= part.cpus);
+        for part in &parts {
+            self.supply[part.numa] -= part.cpus;
+        }
         self.parts[task] = parts;
     }
 
@@ -203,12 +211,15 @@ impl<'a> Passes<'a> {
     }
 }
 
-/// Takes `wanted` CPUs from (node, available) pairs, in their order.
+/// Takes `wanted` CPUs from (NUMA node, available CPUs) pairs, in their order.
 fn gather(sources: impl Iterator<Item = (usize, usize)>, mut wanted: usize) -> Vec<Part> {
-    let part = |(numa, available): (usize, usize)| {
+    let mut parts = Vec::new();
+    for (numa, available) in sources {
         let cpus = wanted.min(available);
-        wanted -= cpus;
-        (cpus > 0).then_some(Part::new(numa, cpus, false))
-    };
-    sources.filter_map(part).collect()
+        if cpus > 0 {
+            parts.push(Part::new(numa, cpus, false));
+            wanted -= cpus;
+        }
+    }
+    parts
 }

@@ -1,4 +1,5 @@
-//! Picks as many cores as a step has, from those that it may have, as near to its GPUs as can be.
+//! Picks the cores for a trade: as many as the step has, among those on offer, and as near to its GPUs as
+//! possible.
 
 use std::collections::BTreeMap;
 
@@ -37,11 +38,13 @@ impl Unit {
         units
     }
 
+    /// Whether any of the unit's CPUs is in `cpus`.
     pub fn is_in(&self, cpus: &CpuSet) -> bool {
         self.cpus.iter().any(|&cpu| cpus.contains(cpu))
     }
 
-    /// Thread for thread, so that a task's mask keeps its shape.
+    /// Pairs this unit's CPUs with those of `other`, thread for thread, so that a task's CPU mask keeps its
+    /// shape.
     pub fn moving_to<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u32, u32)> + 'a {
         self.cpus.iter().copied().zip(other.cpus.iter().copied())
     }
@@ -66,7 +69,7 @@ impl CpusAroundGpus {
     }
 }
 
-/// The units picked so far.
+/// Picks a step's new units, one at a time.
 pub(super) struct CorePicker<'a> {
     machine: &'a NumaIndex<'a>,
     /// The step's CPUs before the trade.
@@ -77,11 +80,12 @@ pub(super) struct CorePicker<'a> {
     wanted: &'a CpuSet,
     /// Each unit on offer, with its NUMA node.
     units: Vec<(Unit, usize)>,
-    state: State,
+    state: PickerState,
 }
 
+/// The part of the picker that is rolled back if a task cannot be served.
 #[derive(Clone)]
-struct State {
+struct PickerState {
     picked: Vec<bool>,
     /// How many units of each width are still to be picked. A unit is traded only for one as wide,
     /// so that no core is split between steps.
@@ -115,7 +119,7 @@ impl<'a> CorePicker<'a> {
             own: &tradable.step,
             usable,
             wanted,
-            state: State {
+            state: PickerState {
                 picked: vec![false; units.len()],
                 open,
                 spare: vec![0; node.numa.len()],
@@ -174,21 +178,25 @@ impl<'a> CorePicker<'a> {
         }
     }
 
-    /// From the step's own units to those picked. One that is both stays.
+    /// The moves from the step's own units to the picked ones. An own unit that was picked stays where it is.
     pub fn moves(&self) -> Moves {
-        let sorted = |own: bool| {
-            let units = self.units.iter().zip(&self.state.picked);
-            let mut units: Vec<&Unit> = units
-                .filter(|((unit, _), picked)| unit.is_in(self.own) == own && **picked != own)
-                .map(|((unit, _), _)| unit)
-                .collect();
-            units.sort_by_key(|unit| unit.cpus.len());
-            units
-        };
-        let pairs = sorted(true).into_iter().zip(sorted(false));
+        let mut given_up: Vec<&Unit> = Vec::new();
+        let mut gained: Vec<&Unit> = Vec::new();
+        for ((unit, _), &is_picked) in self.units.iter().zip(&self.state.picked) {
+            let is_own = unit.is_in(self.own);
+            if is_own && !is_picked {
+                given_up.push(unit);
+            } else if !is_own && is_picked {
+                gained.push(unit);
+            }
+        }
+        given_up.sort_by_key(|unit| unit.cpus.len());
+        gained.sort_by_key(|unit| unit.cpus.len());
+        let pairs = given_up.into_iter().zip(gained);
         pairs.flat_map(|(from, to)| from.moving_to(to)).collect()
     }
 
+    /// The `allowed` unit that is nearest to `home`, among those that can still be picked.
     fn best(&self, home: &CpusAroundGpus, allowed: impl Fn(&Unit, usize) -> bool) -> Option<usize> {
         let is_open = |&index: &usize| {
             let (unit, numa) = &self.units[index];
@@ -198,6 +206,7 @@ impl<'a> CorePicker<'a> {
         };
         let rank = |&index: &usize| {
             let (unit, numa) = &self.units[index];
+            // Tier 0 is the slice, 1 the NUMA node, 2 the socket, and 3 anywhere else.
             let tiers = [&home.slice, &home.numa, &home.socket];
             let tier = tiers.iter().take_while(|cpus| !unit.is_in(cpus)).count();
             (
@@ -211,6 +220,7 @@ impl<'a> CorePicker<'a> {
         (0..self.units.len()).filter(is_open).min_by_key(rank)
     }
 
+    /// Picks a unit. Returns false if it is picked already, or the step has enough units of its width.
     fn pick(&mut self, index: usize) -> bool {
         let (unit, numa) = &self.units[index];
         let open = self.state.open.get_mut(&unit.cpus.len());

@@ -18,7 +18,7 @@ pub(super) struct Class {
     /// Tasks that are local already. Where not all can be, a place is kept for each of these.
     pub kept_for: Vec<usize>,
     /// How many CPUs each place has.
-    pub each: usize,
+    pub cpus_each: usize,
 }
 
 impl Class {
@@ -32,7 +32,7 @@ impl Class {
 #[derive(Debug, Clone)]
 pub(super) struct Group(pub Vec<Class>);
 
-/// Sorts tasks into groups by their local nodes. A task with none is left out.
+/// Sorts tasks into groups by their local NUMA nodes. A task with none is left out.
 pub(super) fn groups(local: &[Vec<usize>]) -> Vec<Group> {
     let mut classes: BTreeMap<&[usize], Vec<usize>> = BTreeMap::new();
     for (task, nodes) in local
@@ -55,7 +55,7 @@ pub(super) fn groups(local: &[Vec<usize>]) -> Vec<Group> {
             places: tasks.len(),
             tasks,
             kept_for: Vec::new(),
-            each: 0,
+            cpus_each: 0,
         });
         merged.sort_by_key(|class| (class.nodes.len(), class.tasks[0]));
         groups.push(Group(merged));
@@ -68,7 +68,7 @@ impl Group {
     pub fn route(&self, supply: &[usize]) -> Result<Vec<Vec<usize>>, Vec<usize>> {
         let demands = Vec::from_iter(self.0.iter().map(|class| FlowDemand {
             nodes: &class.nodes,
-            cpus: class.places * class.each,
+            cpus: class.places * class.cpus_each,
         }));
         flow::route(&demands, supply)
     }
@@ -81,7 +81,9 @@ impl Group {
         need: usize,
         share: usize,
     ) -> Result<(), Vec<usize>> {
-        self.0.iter_mut().for_each(|class| class.each = need);
+        for class in &mut self.0 {
+            class.cpus_each = need;
+        }
         if let Err(short) = self.route(supply) {
             let mut tasks: Vec<usize> = short
                 .iter()
@@ -92,28 +94,30 @@ impl Group {
         }
         let mut rising: Vec<usize> = (0..self.0.len()).collect();
         let mut level = need;
-        // A lone class competes with nobody, so it can rise at once as far as its nodes reach.
+        // A lone class competes with nobody, so it can rise at once as far as its NUMA nodes allow.
         if let [only] = &mut self.0[..] {
             let room: usize = only.nodes.iter().map(|&node| supply[node]).sum();
-            only.each = (room / only.places).min(share).max(need);
+            only.cpus_each = (room / only.places).min(share).max(need);
             return Ok(());
         }
         while level < share && !rising.is_empty() {
-            rising
-                .iter()
-                .for_each(|&class| self.0[class].each = level + 1);
+            for &class in &rising {
+                self.0[class].cpus_each = level + 1;
+            }
             let Err(short) = self.route(supply) else {
                 level += 1;
                 continue;
             };
-            // Those that have run out stop together, so that neighbours end up equal.
-            rising.iter().for_each(|&class| self.0[class].each = level);
+            // The classes that have run out of CPUs stop together, so that neighbours end up equal.
+            for &class in &rising {
+                self.0[class].cpus_each = level;
+            }
             rising.retain(|class| !short.contains(class));
         }
         Ok(())
     }
 
-    /// For `auto`: leaves as many places of `share` CPUs as can be local at once.
+    /// For `auto`: sets each class's places so that as many tasks as possible get `share` local CPUs.
     pub fn fill_most(&mut self, supply: &[usize], share: usize) {
         let room = |nodes: &[usize]| nodes.iter().map(|&node| supply[node]).sum::<usize>() / share;
         let limit = |class: &Class| class.tasks.len().min(room(&class.nodes));
@@ -121,9 +125,10 @@ impl Group {
         let mut nodes = Vec::from_iter(self.0.iter().flat_map(|it| it.nodes.clone()));
         nodes.sort_unstable();
         nodes.dedup();
-        self.0
-            .iter_mut()
-            .for_each(|class| (class.places, class.each) = (0, share));
+        for class in &mut self.0 {
+            class.places = 0;
+            class.cpus_each = share;
+        }
         let mut search = Search {
             supply,
             limits,
@@ -133,19 +138,22 @@ impl Group {
         };
         search.visit(self, 0, 0);
         let (_, places) = search.best.unwrap_or_default();
-        self.0
-            .iter_mut()
-            .zip(places)
-            .for_each(|(class, places)| class.places = places);
+        for (class, places) in self.0.iter_mut().zip(places) {
+            class.places = places;
+        }
     }
 }
 
 /// Branch and bound over the number of local tasks in each class.
 struct Search<'a> {
     supply: &'a [usize],
+    /// The most places that each class could have on its own.
     limits: Vec<usize>,
+    /// The most places that the whole group could have.
     ceiling: usize,
+    /// The best answer so far: the total of places, and the places of each class.
     best: Option<(usize, Vec<usize>)>,
+    /// How many trials are left.
     trials: usize,
 }
 

@@ -1,6 +1,6 @@
 //! Why `strict` cannot be met.
 
-/// What stands in the way.
+/// Why `strict` refuses a step.
 #[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum RefusalReason {
@@ -13,9 +13,9 @@ pub enum RefusalReason {
     },
     /// Which GPU this task has, or which CPUs are next to it, is not known.
     Unknown(usize),
-    /// The user's own map or mask puts this task on far CPUs.
+    /// The user's own `--cpu-bind` map or mask puts this task on far CPUs.
     FarBinding(usize),
-    /// This task is on far CPUs, and nothing says which others are the step's.
+    /// This task is on far CPUs, and nothing confines the step, so no other CPU is known to be the step's.
     Unconfined(usize),
     /// This task is on far CPUs, and there are more tasks than CPUs.
     Overcommitted(usize),

@@ -16,7 +16,7 @@ use crate::sys::cpuset::ranges;
 /// A step that `strict` will not run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
-    /// What stands in the way.
+    /// Why the step is refused.
     pub reason: RefusalReason,
     /// The changes that would each let the step run.
     pub remedies: Vec<RefusalFix>,
@@ -51,7 +51,7 @@ impl Refusal {
         let busy = busy & &self.local;
         if matches!(self.reason, RefusalReason::TooFewLocal { .. }) && !busy.is_empty() {
             self.evidence += &format!(", while other steps of the job run on {busy}");
-            // They would be there on a whole node too.
+            // The other steps would hold those CPUs on a whole node too.
             self.remedies
                 .retain(|remedy| *remedy != RefusalFix::Exclusive);
         }
@@ -63,7 +63,7 @@ impl Refusal {
         match remedy {
             // In a job, srun's `--exclusive` means something else.
             RefusalFix::Exclusive if self.is_step => format!("{remedy} when you ask for the job"),
-            // A SPEC replaces the one before it whole.
+            // A new SPEC replaces the old one completely, so `within=socket` must be repeated.
             RefusalFix::Trade if self.within == Within::Socket => format!("{remedy},within=socket"),
             _ => remedy.to_string(),
         }
@@ -106,21 +106,19 @@ fn gpus_of(request: &Request, reason: &RefusalReason) -> Vec<GpuIndex> {
     gpus
 }
 
+/// The sentence that says why the step is refused, with the numbers that show it.
 fn evidence(
     machine: &NumaIndex,
     request: &Request,
     settings: &Settings,
     reason: &RefusalReason,
 ) -> String {
-    let (tasks, gpus) = (tasks_of(reason), gpus_of(request, reason));
-    let (named, local) = (
-        name(machine, &gpus),
-        machine.local_cpus(&gpus, settings.within),
-    );
-    let (first, held) = (
-        &request.tasks[tasks[0]],
-        request.pool.cpus().cloned().unwrap_or_default(),
-    );
+    let tasks = tasks_of(reason);
+    let gpus = gpus_of(request, reason);
+    let named = name(machine, &gpus);
+    let local = machine.local_cpus(&gpus, settings.within);
+    let first = &request.tasks[tasks[0]];
+    let held = request.pool.cpus().cloned().unwrap_or_default();
     let far = |task: usize| {
         format!(
             "task {task} is on CPUs {}, but the CPUs near {named} are {local}",
@@ -174,7 +172,7 @@ fn count(cpus: usize) -> String {
     format!("{cpus} CPU{}", if cpus == 1 { "" } else { "s" })
 }
 
-/// How many of the local CPUs the step can have, unless it can have them all.
+/// A clause that says how many of the local CPUs the step can have. `None` if it can have them all.
 fn holding(
     machine: &NumaIndex,
     request: &Request,
@@ -187,10 +185,8 @@ fn holding(
     let held = tradable
         .map(|tradable| &tradable.job)
         .or(request.pool.cpus())?;
-    match (
-        (&cpus::usable(machine, request, held) & local).len(),
-        tradable,
-    ) {
+    let usable = (&cpus::usable(machine, request, held) & local).len();
+    match (usable, tradable) {
         (usable, _) if usable == local.len() => None,
         (0, None) => Some(format!("the step holds none of them: its CPUs are {held}")),
         (usable, None) => Some(format!(
@@ -208,7 +204,9 @@ fn holding(
 /// `GPUs 0-1 (0000:07:00.0, 0000:0f:00.0)`, numbered in PCI order over the machine.
 fn name(machine: &NumaIndex, gpus: &[GpuIndex]) -> String {
     let mut addresses = machine.node.gpu_names(&gpus[..gpus.len().min(4)]);
-    addresses.extend((gpus.len() > 4).then(|| "...".to_owned()));
+    if gpus.len() > 4 {
+        addresses.push("...".to_owned());
+    }
     let noun = if gpus.len() == 1 { "GPU" } else { "GPUs" };
     format!(
         "{noun} {} ({})",

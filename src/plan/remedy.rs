@@ -64,6 +64,7 @@ impl fmt::Display for RefusalFix {
     }
 }
 
+/// The changes that would each let a refused step run.
 pub(super) fn remedies(
     machine: &NumaIndex,
     request: &Request,
@@ -71,40 +72,38 @@ pub(super) fn remedies(
     reason: &RefusalReason,
 ) -> Vec<RefusalFix> {
     let mut remedies = Vec::new();
-    let mut offer_if = |remedy, works: bool| remedies.extend(works.then_some(remedy));
     if let RefusalReason::TooFewLocal { need, .. } = *reason {
         if let Some(fewer) = fewer_cpus(machine, request, settings, need) {
-            offer_if(fewer, true);
+            remedies.push(fewer);
         }
-        offer_if(
-            RefusalFix::Exclusive,
-            works_on_whole_node(machine, request, settings),
-        );
-        let mut trading = *settings;
-        trading.trade = true;
-        let helps = !settings.trade && works(machine, request, &trading);
-        offer_if(RefusalFix::Trade, helps);
+        if works_on_whole_node(machine, request, settings) {
+            remedies.push(RefusalFix::Exclusive);
+        }
+        let trading = Settings {
+            trade: true,
+            ..*settings
+        };
+        if !settings.trade && works(machine, request, &trading) {
+            remedies.push(RefusalFix::Trade);
+        }
     }
     let unbound = Request {
         cpu_bind: CpuBind::Unset,
         ..request.clone()
     };
-    offer_if(
-        RefusalFix::DropCpuBind,
-        matches!(reason, RefusalReason::FarBinding(_)) && works(machine, &unbound, settings),
-    );
+    if matches!(reason, RefusalReason::FarBinding(_)) && works(machine, &unbound, settings) {
+        remedies.push(RefusalFix::DropCpuBind);
+    }
     let wider = Settings {
         within: Within::Socket,
         ..*settings
     };
-    offer_if(
-        RefusalFix::WithinSocket,
-        settings.within == Within::Numa && works(machine, request, &wider),
-    );
-    offer_if(
-        RefusalFix::Auto,
-        settings.floor < Mode::Strict && fits(machine, request),
-    );
+    if settings.within == Within::Numa && works(machine, request, &wider) {
+        remedies.push(RefusalFix::WithinSocket);
+    }
+    if settings.floor < Mode::Strict && fits(machine, request) {
+        remedies.push(RefusalFix::Auto);
+    }
     remedies
 }
 
@@ -124,6 +123,7 @@ fn fits(machine: &NumaIndex, request: &Request) -> bool {
     }
 }
 
+/// The largest `-c` below `need` with which the step would run, if there is one.
 fn fewer_cpus(
     machine: &NumaIndex,
     request: &Request,
@@ -142,19 +142,16 @@ fn fewer_cpus(
     let (job, tradable) = match &request.pool {
         Pool::Job(job) => (job, None),
         // Slurm would give a smaller step other cores, and only a trade makes up for that.
-        _ => request
-            .tradable
-            .as_ref()
-            .filter(|_| trade::is_allowed(request, settings))
-            .map(|tradable| (&tradable.job, Some(tradable)))?,
+        _ if trade::is_allowed(request, settings) => {
+            let tradable = request.tradable.as_ref()?;
+            (&tradable.job, Some(tradable))
+        }
+        _ => return None,
     };
     let with_exclusive = tradable.is_some_and(|tradable| !tradable.job_is_fixed);
     let counts: Vec<usize> = (1..need.min(job.len() + 1)).collect();
-    let mut possible = counts[..counts.partition_point(|&each| in_job(job, each))]
-        .iter()
-        .rev()
-        .copied();
-    let cpus = possible.find(|&each| {
+    let fitting = counts.partition_point(|&each| in_job(job, each));
+    let cpus = counts[..fitting].iter().rev().copied().find(|&each| {
         tradable.is_none_or(|tradable| {
             trades_into_place(machine, &asking(each), settings, tradable, each)
         })
@@ -166,7 +163,7 @@ fn fewer_cpus(
     })
 }
 
-/// Whether a step of `each` CPUs a task works wherever in the job Slurm puts it. Slurm's choice
+/// Whether a step with `each` CPUs per task works wherever in the job Slurm puts it. Slurm's choice
 /// depends on its release and on the other steps, so a lucky start does not count: the trade itself
 /// must work, from the job's first cores and from its last.
 fn trades_into_place(
@@ -189,8 +186,8 @@ fn trades_into_place(
     starting_on(&mut cores.iter()) && starting_on(&mut cores.iter().rev())
 }
 
-/// Whether the step works in a job that holds the whole node. That job has every GPU, and Slurm may
-/// give the step others than it has now. So each run of as many neighbouring GPUs is tried too.
+/// Whether the step would run in a job that holds the whole node. Such a job has every GPU, and Slurm may give
+/// the step other GPUs than it has. So every set of as many neighbouring GPUs is tried too.
 fn works_on_whole_node(machine: &NumaIndex, request: &Request, settings: &Settings) -> bool {
     let all = machine.node.cpus();
     let whole = match (&request.pool, &request.tradable) {

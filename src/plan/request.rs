@@ -49,7 +49,7 @@ pub enum CpuBind {
     Unbound,
     /// `cores`, `sockets` and the like.
     Automatic,
-    /// None, but under `auto` a `--distribution` that orders CPUs.
+    /// None was typed, but under `auto` the user gave a `--distribution` that orders CPUs.
     Distribution,
     /// A map or mask, which names the CPUs.
     Explicit,
@@ -61,14 +61,15 @@ pub enum CommandKind {
     /// Each task uses the GPU of its rank, and is placed for it.
     #[default]
     Plain,
-    /// Each is bound for that GPU but may pick another, so it gets nothing that the watcher could
-    /// not take back: no memory policy and no port.
+    /// Each task is bound for the GPU of its rank but may pick another. So it gets nothing that the watcher
+    /// could not take back: no memory policy and no port.
     CpusOnly,
-    /// The tasks keep Slurm's pattern of CPU masks, and the step may trade its cores as a set.
+    /// It is not known which GPU each task will use. The tasks keep Slurm's pattern of CPU masks, and the step
+    /// may trade its cores as a set.
     GpuUncertain,
-    /// The same without a trade, since the command may also bind itself.
+    /// Like `GpuUncertain`, but without a trade, since the command may also bind itself.
     Unread,
-    /// Nothing changes.
+    /// The command binds itself, so nothing is changed.
     BindsItself,
 }
 
@@ -93,7 +94,7 @@ pub enum MemBind {
     /// `local`, with this kind of policy. Slurm has applied it to the CPUs that the task had, so it
     /// follows a task that moves.
     Local(Mem),
-    /// Any other, which stays as it is.
+    /// Any other value, which is left as it is.
     Fixed,
 }
 
@@ -197,7 +198,7 @@ impl Request {
         self.tasks.iter().flat_map(|it| it.gpus.clone()).collect()
     }
 
-    /// Its tasks, each on other CPUs.
+    /// The same tasks, each on its entry of `cpus`.
     pub fn tasks_on(&self, cpus: &[CpuSet]) -> Vec<Task> {
         let gpus = self.tasks.iter().map(|task| task.gpus.clone());
         gpus.zip(cpus.to_vec())

@@ -5,7 +5,8 @@
 
 use crate::node::Node;
 
-/// For each GPU, its cores' positions in `Node::cores`, given each NUMA node's.
+/// For each GPU, the positions in `Node::cores` of its slice. `by_numa` has the positions of each NUMA node's
+/// cores.
 pub(super) fn of_gpus(node: &Node, by_numa: &[Vec<usize>]) -> Vec<Vec<usize>> {
     let gpus = &node.gpus;
     let mut slices = vec![Vec::new(); gpus.len()];
@@ -16,7 +17,8 @@ pub(super) fn of_gpus(node: &Node, by_numa: &[Vec<usize>]) -> Vec<Vec<usize>> {
         }
     }
     for (cores, gpus_on_numa) in by_numa.iter().zip(&gpus_on_numa) {
-        // By card first, because the driver hides the partitions that other jobs hold.
+        // Cores are divided among cards first, and then among a card's partitions, because the driver hides the
+        // partitions that other jobs hold.
         let cards: Vec<&[usize]> = gpus_on_numa
             .chunk_by(|&a, &b| gpus[a].pci.address == gpus[b].pci.address)
             .collect();

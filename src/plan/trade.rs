@@ -5,7 +5,7 @@ use super::locality::NumaIndex;
 use super::moves::Moves;
 use super::picker::{CorePicker, CpusAroundGpus};
 use super::request::{CommandKind, CpuBind, MemBind, Pool, Request, Task, TradableCpus};
-use super::{binding_stands, choose_cpus, is_launcher};
+use super::{choose_cpus, is_launcher, keeps_user_binding};
 use crate::config::{Mode, Settings, Within};
 use crate::node::{Core, GpuIndex, Node};
 use crate::sys::CpuSet;
@@ -31,13 +31,13 @@ pub(crate) fn slice_cpus(machine: &NumaIndex) -> Vec<CpuSet> {
 
 /// Whether the mode and the user's own bindings let the step trade.
 pub(crate) fn is_allowed(request: &Request, policy: &Settings) -> bool {
-    // `none` binds a launcher to no place, and its workers gain as any others do.
+    // `--cpu-bind=none` ties a launcher to no particular CPUs, so its workers gain by a trade as any others do.
     let unbound_launcher = request.cpu_bind == CpuBind::Unbound && is_launcher(request);
     policy.mode != Mode::Off
         && policy.trade
         && !request.handling.may_name_cpus()
         && request.mem_bind != MemBind::Fixed
-        && (unbound_launcher || !binding_stands(request, policy))
+        && (unbound_launcher || !keeps_user_binding(request, policy))
 }
 
 /// The trade within the request's offer that brings the step nearest to its GPUs, if any gains.
@@ -49,7 +49,9 @@ pub(crate) fn best(
 ) -> Option<Moves> {
     let trade = Trade::new(machine, request, settings)?;
     let moves = trade.pick(limits).filter(|moves| !moves.is_empty())?;
-    let (before, after) = (trade.score(&Moves::default()), Some(trade.score(&moves)?));
+    // `None`, for a step that would be refused, is less than any score.
+    let before = trade.score(&Moves::default());
+    let after = Some(trade.score(&moves)?);
     (after > before || (limits.displaced && after == before)).then_some(moves)
 }
 
@@ -83,7 +85,8 @@ pub(crate) fn started_on<'a>(
     request: &Request,
 ) -> Request {
     let usable = node.limit_threads(job, request.threads_per_core.unwrap_or(usize::MAX));
-    let (mut step, mut in_order) = (CpuSet::default(), Vec::<u32>::new());
+    let mut step = CpuSet::default();
+    let mut in_order: Vec<u32> = Vec::new();
     for core in cores {
         if in_order.len() < count {
             step.extend(core.threads_in(job));
@@ -94,9 +97,8 @@ pub(crate) fn started_on<'a>(
         pool: Pool::Step(step),
         ..request.clone()
     };
-    let masks = in_order
-        .chunks((count / request.tasks.len().max(1)).max(1))
-        .cycle();
+    let per_task = (count / request.tasks.len().max(1)).max(1);
+    let masks = in_order.chunks(per_task).cycle();
     for (task, mask) in request.tasks.iter_mut().zip(masks) {
         task.cpus = mask.iter().copied().collect();
     }
@@ -113,10 +115,12 @@ fn trades_as_a_set(request: &Request) -> bool {
     is_launcher(request) || request.handling == CommandKind::GpuUncertain
 }
 
-/// A launcher's GPUs: one of each NUMA node first, so that few cores are spread over them all.
+/// A launcher's GPUs, with one GPU of each NUMA node first, so that even a few cores are spread over all those
+/// NUMA nodes.
 fn launched_on(machine: &NumaIndex, request: &Request) -> Vec<GpuIndex> {
     let mut gpus = Vec::from_iter(request.gpus());
-    let (all, numa) = (gpus.clone(), |gpu| &machine.node.gpu(gpu).pci.numa);
+    let all = gpus.clone();
+    let numa = |gpu| &machine.node.gpu(gpu).pci.numa;
     gpus.sort_by_cached_key(|&gpu| {
         let is_earlier_neighbour = |other: &&GpuIndex| **other < gpu && numa(**other) == numa(gpu);
         all.iter().filter(is_earlier_neighbour).count()
@@ -124,14 +128,15 @@ fn launched_on(machine: &NumaIndex, request: &Request) -> Vec<GpuIndex> {
     gpus
 }
 
+/// A step that may trade, with what is needed to pick its new cores and to score them.
 struct Trade<'a> {
     machine: &'a NumaIndex<'a>,
     request: &'a Request,
     settings: &'a Settings,
-    /// What the step tries first: under `near`, `strict`.
+    /// The settings that the step tries first. Under `near` they are those of `strict`.
     policy: Settings,
     tradable: &'a TradableCpus,
-    /// One for each task, or for each GPU of a launcher.
+    /// The CPUs around each task's GPUs, or around each GPU of a launcher.
     homes: Vec<CpusAroundGpus>,
 }
 
@@ -159,13 +164,15 @@ impl<'a> Trade<'a> {
             settings,
             policy,
             tradable,
-            homes: match trades_as_a_set(request) {
-                true => launched_on(machine, request).chunks(1).map(home).collect(),
-                false => request.tasks.iter().map(|task| home(&task.gpus)).collect(),
+            homes: if trades_as_a_set(request) {
+                launched_on(machine, request).chunks(1).map(home).collect()
+            } else {
+                request.tasks.iter().map(|task| home(&task.gpus)).collect()
             },
         })
     }
 
+    /// Picks the step's new cores, and returns the moves to them.
     fn pick(&self, limits: &TradeLimits) -> Option<Moves> {
         let usable = cpus::usable(self.machine, self.request, &self.tradable.job);
         let mut picker = CorePicker::new(self.machine, self.tradable, &usable, &limits.wanted);
@@ -176,10 +183,10 @@ impl<'a> Trade<'a> {
         }
         let mut unserved: Vec<&CpusAroundGpus> = Vec::new();
         if !trades_as_a_set(self.request) {
-            // Were all of the offer the step's, these would be its tasks' CPUs.
             let ideal = self.ideal(&usable)?;
             let mut tasks: Vec<(&CpusAroundGpus, &CpuSet)> =
                 self.homes.iter().zip(&ideal).collect();
+            // Tasks that fit in their slices are served first, and then those that fit in their NUMA nodes.
             tasks.sort_by_key(|(home, cpus)| {
                 [&home.slice, &home.numa].map(|near| !cpus.is_subset(near))
             });
@@ -194,6 +201,7 @@ impl<'a> Trade<'a> {
         Some(picker.moves())
     }
 
+    /// The CPUs that the tasks would get if the step held every CPU on offer.
     fn ideal(&self, usable: &CpuSet) -> Option<Vec<CpuSet>> {
         let own = moved(self.request, &self.tradable.step, &Moves::default());
         let budget = Budget {
@@ -211,16 +219,18 @@ impl<'a> Trade<'a> {
         }
     }
 
-    /// How near the step is after these moves; more is nearer. `None` if it would be refused.
+    /// How near the step is to its GPUs after these moves. Scores compare entry by entry, and a greater one is
+    /// nearer. `None` if the step would be refused.
     fn score(&self, moves: &Moves) -> Option<[usize; 5]> {
         let request = moved(self.request, &self.tradable.step, moves);
         if trades_as_a_set(&request) {
             return Some(self.launchers_score(request.pool.cpus()?));
         }
-        let choice = match self.settings.mode == Mode::Strict {
-            // `under_mode` would look for remedies, and so for trades.
-            true => choose_cpus(self.machine, &request, &self.policy).ok()?,
-            false => super::under_mode(self.machine, &request, self.settings).ok()?,
+        let choice = if self.settings.mode == Mode::Strict {
+            // `under_mode` would look for remedies, which looks for trades, which would come back here.
+            choose_cpus(self.machine, &request, &self.policy).ok()?
+        } else {
+            super::under_mode(self.machine, &request, self.settings).ok()?
         };
         let masks = || request.tasks.into_iter().map(|task| task.cpus).collect();
         let cpus: Vec<CpuSet> = choice.cpus.unwrap_or_else(masks);
@@ -243,7 +253,8 @@ impl<'a> Trade<'a> {
         ])
     }
 
-    /// A launcher's workers will share its CPUs, so it counts most that each GPU has its part.
+    /// The score of a step that trades as a set. A launcher's workers will share its CPUs, so it matters most
+    /// that each GPU has its part of them nearby.
     fn launchers_score(&self, cpus: &CpuSet) -> [usize; 5] {
         let part = cpus.len().div_ceil(self.homes.len());
         let served = |home: &CpusAroundGpus| {
