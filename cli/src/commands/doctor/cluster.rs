@@ -27,13 +27,13 @@ pub struct Cluster {
     pub gres: Vec<ConfLine>,
 }
 
-/// A `NodeName=` or `PartitionName=` line, with what the `DEFAULT` lines before it lend it.
+/// A `NodeName=` or `PartitionName=` line, with the values that it inherits from earlier `DEFAULT` lines.
 #[derive(Debug, Clone)]
 pub struct ConfRecord<'a> {
     /// The value of its first key: a partition's name, or a list of nodes.
     pub name: &'a str,
     pub line: &'a ConfLine,
-    /// By key, in lower case.
+    /// The inherited values, by their key in lower case.
     defaults: Rc<BTreeMap<String, &'a str>>,
 }
 
@@ -90,7 +90,8 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// As slurmd finds its own name: the host's, through `NodeHostname=` if that has it.
+    /// This host's node name, found as slurmd finds it: from the host name, through `NodeHostname=` if a line has
+    /// that.
     fn name_by_host(&self) -> String {
         let full = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let short = full.trim().split('.').next().unwrap_or("");
@@ -98,7 +99,10 @@ impl Cluster {
         let name_of = |host: &str| {
             nodes.iter().find_map(|node| {
                 let hosts = node.get("NodeHostname").unwrap_or(node.name);
-                let hosts = hostlist::contains(hosts, host).then(|| hostlist::expand(hosts))?;
+                if !hostlist::contains(hosts, host) {
+                    return None;
+                }
+                let hosts = hostlist::expand(hosts);
                 let position = hosts.iter().position(|it| it == host)?;
                 hostlist::expand(node.name).into_iter().nth(position)
             })
@@ -193,17 +197,14 @@ impl Cluster {
 
     /// The partitions in which a job may get a part of this host.
     pub fn sharing_partitions(&self, release: Release) -> Vec<&str> {
-        let gives_whole_nodes = |partition: &ConfRecord| match partition.get("Exclusive") {
-            Some(_)
-                if partition.says("Exclusive", "NODE") || partition.says("Exclusive", "TOPO") =>
-            {
-                true
+        let gives_whole_nodes = |partition: &ConfRecord| {
+            if partition.says("Exclusive", "NODE") || partition.says("Exclusive", "TOPO") {
+                return true;
             }
-            Some(_) if !partition.says("Exclusive", "USER") => false,
-            _ => {
-                partition.says("OverSubscribe", "EXCLUSIVE")
-                    || partition.says("Shared", "EXCLUSIVE")
+            if partition.get("Exclusive").is_some() && !partition.says("Exclusive", "USER") {
+                return false;
             }
+            partition.says("OverSubscribe", "EXCLUSIVE") || partition.says("Shared", "EXCLUSIVE")
         };
         let partitions = self.partitions().into_iter();
         let sharing =

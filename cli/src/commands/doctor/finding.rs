@@ -45,6 +45,7 @@ pub enum Level {
     Advice,
 }
 
+/// One finding: what is wrong, how serious it is, and what to do about it.
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
     pub check: DoctorCheck,
@@ -70,7 +71,7 @@ impl Diagnosis {
         }
     }
 
-    /// Something that could not be checked, so that silence never passes for a verdict.
+    /// Reports something that could not be checked, so that the admin does not take silence for a pass.
     pub fn unjudged(message: impl Display, remedy: impl Display) -> Self {
         Self::advice(DoctorCheck::Unjudged, message, remedy)
     }
@@ -87,9 +88,9 @@ impl Diagnosis {
 /// All that one run has to say.
 pub struct DoctorReport {
     pub findings: Vec<Diagnosis>,
-    /// Facts that call for nothing.
+    /// Facts that need no action.
     pub notes: Vec<String>,
-    /// The lines that cure the findings which point to them.
+    /// The suggested configuration lines, for the findings whose remedy is [`USE_LINES`].
     pub lines: Option<String>,
 }
 
@@ -101,15 +102,19 @@ impl DoctorReport {
                 it.level, it.check, it.message, it.remedy
             )
         };
-        let paragraphs = self.findings.iter().map(paragraph);
-        let notes = self.notes.iter().filter(|_| with_notes);
-        paragraphs
-            .chain(notes.map(|note| format!("note: {note}\n")))
-            .chain(self.lines.iter().map(|lines| format!("\n{lines}")))
-            .collect()
+        let mut text: String = self.findings.iter().map(paragraph).collect();
+        if with_notes {
+            for note in &self.notes {
+                text += &format!("note: {note}\n");
+            }
+        }
+        if let Some(lines) = &self.lines {
+            text += &format!("\n{lines}");
+        }
+        text
     }
 
-    /// One line, so that a fleet's answers can be gathered.
+    /// The JSON is one line, so that the answers of many nodes can be collected.
     pub fn as_json(&self) -> String {
         let json = serde_json::json!({"format": 1, "findings": self.findings, "notes": self.notes, "lines": self.lines});
         format!("{json}\n")

@@ -3,18 +3,18 @@
 use std::ops::RangeInclusive;
 
 /// More names than any one line of a real cluster has. A list is cut off here.
-const MOST: usize = 1 << 17;
+const MOST_NAMES: usize = 1 << 17;
 
-/// Numbers, and the least count of digits that each is written with.
+/// A range of numbers, and the width to which each is padded with zeros.
 type Numbers = (RangeInclusive<u64>, usize);
 
 /// One item of a list: some text, and then each pair of brackets with the text after it.
-struct Item<'a> {
+struct Pattern<'a> {
     prefix: &'a str,
     brackets: Vec<(Vec<Numbers>, &'a str)>,
 }
 
-impl<'a> Item<'a> {
+impl<'a> Pattern<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let numbers = |range: &str| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -46,7 +46,7 @@ impl<'a> Item<'a> {
             });
             let longer = (names.iter())
                 .flat_map(|name| numbers.clone().map(move |end| format!("{name}{end}")));
-            names = longer.take(MOST).collect();
+            names = longer.take(MOST_NAMES).collect();
         }
         names
     }
@@ -74,15 +74,19 @@ impl<'a> Item<'a> {
     }
 }
 
-/// An item that is not in the notation stands for itself.
-fn items(list: &str) -> impl Iterator<Item = Item<'_>> {
+/// Splits a list into its items. An item that is not valid bracket notation is taken as a plain name.
+fn items(list: &str) -> impl Iterator<Item = Pattern<'_>> {
     let mut depth = 0;
     let texts = list.split(move |character| {
-        depth += i32::from(character == '[') - i32::from(character == ']');
+        match character {
+            '[' => depth += 1,
+            ']' => depth -= 1,
+            _ => {}
+        }
         matches!(character, ',' | ' ' | '\t') && depth == 0
     });
     texts.filter(|text| !text.is_empty()).map(|text| {
-        Item::parse(text).unwrap_or(Item {
+        Pattern::parse(text).unwrap_or(Pattern {
             prefix: text,
             brackets: Vec::new(),
         })
@@ -93,7 +97,7 @@ fn items(list: &str) -> impl Iterator<Item = Item<'_>> {
 pub fn expand(list: &str) -> Vec<String> {
     items(list)
         .flat_map(|item| item.names())
-        .take(MOST)
+        .take(MOST_NAMES)
         .collect()
 }
 
@@ -149,7 +153,7 @@ mod tests {
     fn junk_stands_for_itself_and_huge_ranges_end() {
         assert_eq!(expand("n[1-"), ["n[1-"]);
         assert_eq!(expand("n[a]"), ["n[a]"]);
-        assert_eq!(expand("n[0-99999999999]").len(), MOST);
+        assert_eq!(expand("n[0-99999999999]").len(), MOST_NAMES);
     }
 
     #[test]

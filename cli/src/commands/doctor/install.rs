@@ -33,7 +33,7 @@ pub fn check(
     let ours: Vec<&Entry> = stack.entries.iter().filter(|it| it.is_ours()).collect();
     match ours[..] {
         [] => findings.push(not_loaded(cluster, stack)),
-        [entry] => findings.extend(watcher(
+        [entry] => findings.extend(check_watcher(
             &plugin_file(cluster, entry),
             &stack.arguments(),
             site,
@@ -50,8 +50,8 @@ pub fn check(
     }
     for entry in &ours {
         let file = plugin_file(cluster, entry);
-        findings.extend(line(entry));
-        findings.extend(plugin(entry, &file, slurm));
+        findings.extend(check_line(entry));
+        findings.extend(check_plugin(entry, &file, slurm));
         findings.extend(permissions(&entry.file));
         findings.extend(permissions(&file));
     }
@@ -59,7 +59,7 @@ pub fn check(
         findings.extend(permissions(&stack.path));
     }
     let programs = node_programs(cluster, slurm.as_ref().ok().copied());
-    findings.extend(programs.iter().filter_map(|program| prolog(program)));
+    findings.extend(programs.iter().filter_map(|program| check_prolog(program)));
     findings
 }
 
@@ -106,7 +106,7 @@ fn not_loaded(cluster: &Cluster, stack: &Plugstack) -> Diagnosis {
     Diagnosis::fault(DoctorCheck::Plugstack, message, remedy)
 }
 
-fn line(entry: &Entry) -> Vec<Diagnosis> {
+fn check_line(entry: &Entry) -> Vec<Diagnosis> {
     let file = entry.file.display();
     let mut findings = Vec::new();
     if entry.required {
@@ -134,7 +134,7 @@ fn line(entry: &Entry) -> Vec<Diagnosis> {
     findings
 }
 
-fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option<Diagnosis> {
+fn check_plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option<Diagnosis> {
     let path = file.display();
     let releases = match release::of_plugin(file) {
         Ok(releases) => releases,
@@ -150,11 +150,12 @@ fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option
         Ok(slurm) if releases.contains(slurm) => None,
         Ok(slurm) => Some(Diagnosis::fault(
             DoctorCheck::Release,
-            match releases.iter().all(|it| it < slurm) {
-                true => format!(
+            if releases.iter().all(|it| it < slurm) {
+                format!(
                     "{built}, and Slurm {slurm} is later, so jobs run unplaced and strict is refused"
-                ),
-                false => format!("{built}, and Slurm {slurm} will not load it"),
+                )
+            } else {
+                format!("{built}, and Slurm {slurm} will not load it")
             },
             format!("install a package that covers {slurm}, or build with SLURM_VERSION={slurm}"),
         )),
@@ -166,7 +167,7 @@ fn plugin(entry: &Entry, file: &Path, slurm: &Result<Release, String>) -> Option
     }
 }
 
-fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Diagnosis> {
+fn check_watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Diagnosis> {
     let mut tables = site.named_specs().map(Some).chain([None]);
     let is_wanted = tables.any(|words| Settings::resolve(arguments, words, None).workers);
     // A missing plugin is a finding of its own.
@@ -213,13 +214,15 @@ fn watcher(plugin: &Path, arguments: &Arguments, site: &Site) -> Option<Diagnosi
 
 fn check_version(watcher: &Path) -> std::io::Result<()> {
     let mut child = Child::spawn(Command::new(watcher).arg("--version").env_clear())?;
-    let (status, said) = (child.wait(Duration::from_secs(10))?, child.stdout());
-    match said.trim() == WATCHER_VERSION {
-        true => Ok(()),
-        false => Err(std::io::Error::other(format!(
+    let status = child.wait(Duration::from_secs(10))?;
+    let said = child.stdout();
+    if said.trim() == WATCHER_VERSION {
+        Ok(())
+    } else {
+        Err(std::io::Error::other(format!(
             "it printed {} and ended with {status}",
             quoted(said.trim())
-        ))),
+        )))
     }
 }
 
@@ -228,8 +231,8 @@ pub fn is_pyxis(entry: &Entry) -> bool {
     name.to_string_lossy().contains("pyxis")
 }
 
-/// What slurmd runs: every match of a pattern, or the pattern itself if it has none. Without a
-/// release, it is all that any release would run.
+/// The programs that slurmd runs: every match of each pattern, or the pattern itself if nothing matches. If the
+/// release is unknown, these are all the programs that any release would run.
 pub fn node_programs(cluster: &Cluster, release: Option<Release>) -> Vec<PathBuf> {
     let takes_last_only = release.is_some_and(|it| it < release::SEVERAL_PROLOGS);
     let mut programs = Vec::new();
@@ -256,7 +259,7 @@ pub fn node_programs(cluster: &Cluster, release: Option<Release>) -> Vec<PathBuf
     programs
 }
 
-fn prolog(program: &Path) -> Option<Diagnosis> {
+fn check_prolog(program: &Path) -> Option<Diagnosis> {
     let target = fs::read_link(program).unwrap_or(program.to_owned());
     if !target.ends_with("gpu-affinity-prolog") {
         return None;
@@ -267,14 +270,15 @@ fn prolog(program: &Path) -> Option<Diagnosis> {
     Some(Diagnosis::fault(
         DoctorCheck::Prolog,
         format!(
-            "slurm.conf names {}, which cannot be run; as a prolog that drains the node",
+            "slurm.conf names {}, which cannot be run; a prolog that cannot be run drains the node",
             program.display()
         ),
         "install it, or take it out of slurm.conf and run `scontrol reconfigure`",
     ))
 }
 
-/// Root trusts these files and every user's srun reads them. A missing one is another check's.
+/// Checks the owner and mode of a file that root trusts and every user's srun reads. Other checks report a missing
+/// file.
 pub fn permissions(path: &Path) -> Option<Diagnosis> {
     let shown = path.display();
     if let Some((part, why)) = check_ownership(path).ok()? {
@@ -287,12 +291,13 @@ pub fn permissions(path: &Path) -> Option<Diagnosis> {
             risk,
         ));
     }
-    (fs::metadata(path).ok()?.mode() & 0o004 == 0).then(|| {
-        let message = format!("ordinary users cannot read {shown}");
-        Diagnosis::fault(
-            DoctorCheck::Permissions,
-            message,
-            format!("chmod a+r {shown}"),
-        )
-    })
+    if fs::metadata(path).ok()?.mode() & 0o004 != 0 {
+        return None;
+    }
+    let message = format!("ordinary users cannot read {shown}");
+    Some(Diagnosis::fault(
+        DoctorCheck::Permissions,
+        message,
+        format!("chmod a+r {shown}"),
+    ))
 }

@@ -75,11 +75,12 @@ fn parse_release(text: &str) -> Result<Release, &'static str> {
 impl Doctor {
     pub fn run(&self, source: &Source) -> Result<(), Failure> {
         let Some(conf) = slurm::conf_path() else {
-            return match self.removing.is_empty() {
-                true => Err(Failure::input(
+            return if self.removing.is_empty() {
+                Err(Failure::input(
                     "no slurm.conf was found; set SLURM_CONF to its path",
-                )),
-                false => Ok(()),
+                ))
+            } else {
+                Ok(())
             };
         };
         let cluster = Cluster::read(&conf, self.node_name.as_deref()).map_err(Failure::input)?;
@@ -103,9 +104,9 @@ impl Doctor {
                 "correct that table",
             ));
         }
-        let host = |release| host(source, &cluster, [&machine, &firmware], release);
+        let host = |release| host(source, &cluster, &machine, &firmware, release);
         let judge =
-            |release| slurms_files(&cluster, host(release).ok(), release, &arguments, &site);
+            |release| check_slurms_files(&cluster, host(release).ok(), release, &arguments, &site);
         // Where the release is unknown, a line is at fault only if it is so in every release.
         let release = installed.clone().unwrap_or_else(|_| {
             let faults =
@@ -114,18 +115,19 @@ impl Doctor {
             checked.min_by_key(faults).unwrap_or(CHECKED[0].0)
         });
         let suggest = |goal| {
-            let unread = syntax::check(&cluster, release).into_iter().next();
-            let host = unread.map_or_else(|| host(release), Err);
+            let host = match syntax::check(&cluster, release).into_iter().next() {
+                Some(syntax_error) => Err(syntax_error),
+                None => host(release),
+            };
             let host = host.map_err(|why| format!("{}; {}", why.message, why.remedy))?;
             lines::suggest(&host, goal).map_err(|why| printable(&why))
         };
-        let doubt = doubt_of_release(&installed, release);
+        let warning = release_warning(&installed, release);
         if self.lines || self.shared.is_some() {
-            let lines = suggest(self.shared.map_or(Goal::Sound, Goal::Shared));
-            let doubt = doubt.map(|it| format!("# Note that {}; {}.\n", it.message, it.remedy));
-            return outcome::print(
-                &(doubt.unwrap_or_default() + &lines.map_err(Failure::refused)?),
-            );
+            let goal = self.shared.map_or(Goal::Sound, Goal::Shared);
+            let lines = suggest(goal).map_err(Failure::refused)?;
+            let note = warning.map(|it| format!("# Note that {}; {}.\n", it.message, it.remedy));
+            return outcome::print(&(note.unwrap_or_default() + &lines));
         }
 
         findings.extend(install::check(&cluster, &stack, &site, &installed));
@@ -137,22 +139,25 @@ impl Doctor {
         if !machine.gpus.is_empty() || source.timeout().is_some() || promises_gpus(&cluster) {
             findings.extend(policy::confinement(&cluster, &stack));
             findings.extend(log::check(&cluster, &arguments));
-            findings.extend(host(release).err().into_iter().chain(doubt));
+            findings.extend(host(release).err().into_iter().chain(warning));
             let (advice, left_out) = site::ports(&source.network(&machine), &machine, &site);
             findings.extend(advice);
             notes = left_out;
         }
         findings.retain(|finding| !self.ignore.contains(&finding.check));
         findings.sort_by_key(|finding| finding.level);
-        let lines = findings
-            .iter()
-            .any(Diagnosis::wants_lines)
-            .then(|| suggest(Goal::Sound));
-        if let Some(Err(why)) = &lines {
-            let uncured = findings.iter_mut().filter(|finding| finding.wants_lines());
-            uncured.for_each(|finding| finding.remedy.clone_from(why));
+        let mut lines = None;
+        if findings.iter().any(Diagnosis::wants_lines) {
+            match suggest(Goal::Sound) {
+                Ok(text) => lines = Some(text),
+                // There are no lines to point to, so the reason becomes the remedy.
+                Err(why) => {
+                    for finding in findings.iter_mut().filter(|it| it.wants_lines()) {
+                        finding.remedy.clone_from(&why);
+                    }
+                }
+            }
         }
-        let lines = lines.and_then(Result::ok);
         self.print(
             &DoctorReport {
                 findings,
@@ -172,9 +177,10 @@ impl Doctor {
             text += &(printable(&format!("nothing is wrong with {conf} on {name}")) + "\n");
         }
         outcome::print(&if self.json { report.as_json() } else { text })?;
-        match report.findings.iter().any(Diagnosis::is_fault) {
-            true => Err(Failure::refused("")),
-            false => Ok(()),
+        if report.findings.iter().any(Diagnosis::is_fault) {
+            Err(Failure::refused(""))
+        } else {
+            Ok(())
         }
     }
 }
@@ -189,7 +195,8 @@ fn promises_gpus(cluster: &Cluster) -> bool {
 fn host<'a>(
     source: &Source,
     cluster: &'a Cluster,
-    [machine, firmware]: [&'a Node; 2],
+    machine: &'a Node,
+    firmware: &'a Node,
     release: Release,
 ) -> Result<Host<'a>, Diagnosis> {
     let name = &cluster.name;
@@ -230,7 +237,7 @@ fn host<'a>(
 }
 
 /// The checks that depend on the release.
-fn slurms_files(
+fn check_slurms_files(
     cluster: &Cluster,
     host: Option<Host>,
     release: Release,
@@ -238,15 +245,17 @@ fn slurms_files(
     site: &Site,
 ) -> Vec<Diagnosis> {
     let mut findings = syntax::check(cluster, release);
-    // What follows from files that were misread would be noise at best.
-    if let Some(host) = host.filter(|_| findings.is_empty()) {
+    // After a syntax error the files may have been misread, so further findings would mislead.
+    if findings.is_empty()
+        && let Some(host) = host
+    {
         findings.extend(policy::strict_on_shared(&host, arguments, site));
         findings.extend(node::check(&host));
     }
     findings
 }
 
-fn doubt_of_release(installed: &Result<Release, String>, assumed: Release) -> Option<Diagnosis> {
+fn release_warning(installed: &Result<Release, String>, assumed: Release) -> Option<Diagnosis> {
     match installed {
         Ok(release) if release.is_checked() => None,
         Ok(release) => Some(Diagnosis::unjudged(

@@ -8,13 +8,16 @@ use super::finding::{Diagnosis, DoctorCheck};
 use super::install;
 use super::node::Host;
 
-/// What the site gets where Slurm confines less than it could, and what it would gain.
+/// Advice for a site where Slurm confines less than it could: what the plugin does there, and what it could do.
 pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Diagnosis> {
-    let remedy = |setting: &str| match cluster.lists("TaskPlugin", "cgroup") {
-        true => format!("set {setting}=yes in cgroup.conf"),
-        false => format!(
-            "set TaskPlugin=task/cgroup,task/affinity in slurm.conf, and {setting}=yes in cgroup.conf"
-        ),
+    let remedy = |setting: &str| {
+        if cluster.lists("TaskPlugin", "cgroup") {
+            format!("set {setting}=yes in cgroup.conf")
+        } else {
+            format!(
+                "set TaskPlugin=task/cgroup,task/affinity in slurm.conf, and {setting}=yes in cgroup.conf"
+            )
+        }
     };
     let mut findings = Vec::new();
     match (cluster.constrains("ConstrainCores"), cluster.lists("TaskPlugin", "affinity")) {
@@ -43,18 +46,18 @@ pub fn confinement(cluster: &Cluster, stack: &Plugstack) -> Vec<Diagnosis> {
             "no device cgroup confines a job, so only gres.conf's order says which GPUs are its own",
             remedy("ConstrainDevices"),
         ));
-        findings.extend(stack.entries.iter().any(install::is_pyxis).then(|| {
-            Diagnosis::advice(
+        if stack.entries.iter().any(install::is_pyxis) {
+            findings.push(Diagnosis::advice(
                 DoctorCheck::Pyxis,
                 "pyxis is loaded and no device cgroup confines a job, so a container may hold other GPUs than its job's, and count them differently",
-                remedy("ConstrainDevices"),
-            )
-        }));
+                remedy("ConstrainDevices")));
+        }
     }
     findings
 }
 
-/// On a shared node Slurm may give a job no near core, and `strict` then fails a job that never asked.
+/// Reports `strict` as the default on a shared node. Slurm may give a job no near core there, and the plugin would
+/// then refuse a job that never asked for `strict`.
 pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Option<Diagnosis> {
     let machine = host.machine;
     let all_near =
@@ -67,15 +70,16 @@ pub fn strict_on_shared(host: &Host, arguments: &Arguments, site: &Site) -> Opti
         let words = site.partitions.get(name).and_then(|it| it.spec());
         Settings::resolve(arguments, words, None).mode == Mode::Strict
     });
-    (!names.is_empty()).then(|| {
-        Diagnosis::fault(
-            DoctorCheck::StrictShared,
-            format!(
-                "strict is the default in partition {}, where jobs share this node; \
+    if names.is_empty() {
+        return None;
+    }
+    Some(Diagnosis::fault(
+        DoctorCheck::StrictShared,
+        format!(
+            "strict is the default in partition {}, where jobs share this node; \
                  one that Slurm gives far cores is refused",
-                names.join(", ")
-            ),
-            "say near there, which places as strict does where it can, and never refuses",
-        )
-    })
+            names.join(", ")
+        ),
+        "say near there, which places as strict does where it can, and never refuses",
+    ))
 }

@@ -29,7 +29,7 @@ pub const SEVERAL_PROLOGS: Release = Release(24, 5);
 pub const WHOLE_SOCKETS: Release = Release(24, 11);
 /// `AutoDetect=nvidia`.
 pub const DETECTS_NVIDIA: Release = Release(24, 11);
-/// slurmctld no longer forgets a GPU's fault on a node with `RestrictedCoresPerGPU=`.
+/// slurmctld invalidates a node for a GPU's fault even if the node has `RestrictedCoresPerGPU=`.
 pub const RESTRICTION_HIDES_NOTHING: Release = Release(25, 5);
 /// `Cores=` must be one socket, or the whole node.
 pub const ONE_SOCKET: Release = Release(25, 11);
@@ -61,6 +61,7 @@ pub fn of_plugin(path: &Path) -> Result<Vec<Release>, String> {
     releases.ok_or("not a Slurm plugin".into())
 }
 
+/// The releases that the plugin lists in its own ELF section.
 fn listed(file: &ElfBytes<AnyEndian>) -> Option<Vec<Release>> {
     let section = file.section_header_by_name(SECTION).ok()??;
     Release::in_section(file.section_data(&section).ok()?.0)

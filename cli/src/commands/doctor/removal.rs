@@ -18,33 +18,35 @@ use super::cluster::Cluster;
 use super::install::{node_programs, plugin_file};
 use crate::outcome::Failure;
 
-/// Ends the search through scripts that name other scripts.
+/// The most scripts that are read when following scripts that name other scripts.
 const MOST_SCRIPTS: usize = 1000;
 
+/// Fails, with a line for each use, if Slurm still loads or runs any of these files.
 pub fn check(
     files: &[PathBuf],
     cluster: &Cluster,
     stack: &Plugstack,
     site: &Site,
 ) -> Result<(), Failure> {
-    let doomed: Vec<PathBuf> = files.iter().flat_map(fs::canonicalize).collect();
-    let is_doomed = |path: &Path| fs::canonicalize(path).is_ok_and(|real| doomed.contains(&real));
+    let being_removed: Vec<PathBuf> = files.iter().flat_map(fs::canonicalize).collect();
+    let is_being_removed =
+        |path: &Path| fs::canonicalize(path).is_ok_and(|real| being_removed.contains(&real));
     let mut uses = Vec::new();
     for entry in stack
         .entries
         .iter()
-        .filter(|entry| is_doomed(&plugin_file(cluster, entry)))
+        .filter(|entry| is_being_removed(&plugin_file(cluster, entry)))
     {
         let (file, plugin) = (entry.file.display(), entry.plugin.display());
         uses.push(format!("{file} still loads {plugin}; take that line out"));
     }
     for program in node_programs(cluster, None) {
         let shown = program.display();
-        if is_doomed(&program) {
+        if is_being_removed(&program) {
             uses.push(format!(
                 "slurm.conf still names {shown}; take it out and run `scontrol reconfigure`"
             ));
-        } else if let Some(file) = called_by(&program, &doomed, cluster) {
+        } else if let Some(file) = called_by(&program, &being_removed, cluster) {
             uses.push(format!(
                 "{shown}, which slurmd runs, still calls {}",
                 file.display()
@@ -59,48 +61,55 @@ pub fn check(
         let values = live
             .lines()
             .filter_map(|line| Some(line.split_once("= ")?.1.trim()));
-        for value in values.filter(|it| it.starts_with('/') && is_doomed(Path::new(it))) {
+        for value in values.filter(|it| it.starts_with('/') && is_being_removed(Path::new(it))) {
             uses.push(format!(
                 "the running Slurm still names {value}; run `scontrol reconfigure`"
             ));
         }
     }
-    match uses.is_empty() {
-        true => Ok(()),
-        false => Err(Failure::refused(
+    if uses.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::refused(
             uses.iter().map(|it| printable(it)).join("\n"),
-        )),
+        ))
     }
 }
 
-/// The doomed file that a script calls, by its path or by its bare name. Scripts and directories of
-/// scripts that it names are followed, as far as they lie with slurm.conf or with the script.
-fn called_by<'a>(script: &Path, doomed: &'a [PathBuf], cluster: &Cluster) -> Option<&'a PathBuf> {
+/// The file to be removed that a script calls, by its path or by its bare name. The search follows the scripts and
+/// directories that the script names, if they lie under slurm.conf's directory or the script's own.
+fn called_by<'a>(
+    script: &Path,
+    being_removed: &'a [PathBuf],
+    cluster: &Cluster,
+) -> Option<&'a PathBuf> {
     let home = script.with_file_name("");
-    let is_the_sites = |path: &PathBuf| {
+    let belongs_to_site = |path: &PathBuf| {
         let holds = |top: &PathBuf| path.starts_with(top) && path != top;
         [cluster.path(""), home.clone()].iter().any(holds)
     };
-    let (mut scripts, mut next) = (vec![script.to_owned()], 0);
-    while let Some(script) = scripts.get(next).filter(|_| next < MOST_SCRIPTS) {
+    let mut scripts = vec![script.to_owned()];
+    let mut next = 0;
+    while next < scripts.len() && next < MOST_SCRIPTS {
+        let is_run_by_slurm = next == 0;
+        let real = fs::canonicalize(&scripts[next]).unwrap_or_default();
         next += 1;
-        let real = fs::canonicalize(script).unwrap_or_default();
-        if let Some(file) = doomed.iter().find(|&file| *file == real) {
+        if let Some(file) = being_removed.iter().find(|&file| *file == real) {
             return Some(file);
         }
-        for word in words(&real, next == 1) {
-            if let Some(file) = doomed.iter().find(|file| file.ends_with(&word)) {
+        for word in words(&real, is_run_by_slurm) {
+            if let Some(file) = being_removed.iter().find(|file| file.ends_with(&word)) {
                 return Some(file);
             }
-            // The second is for "$(dirname "$0")/prolog.d".
+            if !word.contains('/') {
+                continue;
+            }
+            // The second path finds a directory that is written like "$(dirname "$0")/prolog.d".
             let named = [
                 PathBuf::from(&word),
                 home.join(word.trim_start_matches('/')),
             ];
-            for path in named
-                .into_iter()
-                .filter(|it| word.contains('/') && is_the_sites(it))
-            {
+            for path in named.into_iter().filter(belongs_to_site) {
                 let mut found = glob(&if path.is_dir() { path.join("*") } else { path });
                 found.retain(|it| !scripts.contains(it));
                 scripts.extend(found);
@@ -114,10 +123,13 @@ fn called_by<'a>(script: &Path, doomed: &'a [PathBuf], cluster: &Cluster) -> Opt
 fn words(script: &Path, is_run: bool) -> Vec<String> {
     let is_small =
         fs::metadata(script).is_ok_and(|it| it.is_file() && it.len() <= limits::FILE_BYTES as u64);
-    let bytes = is_small.then(|| fs::read(script).ok()).flatten();
-    let bytes = bytes
-        .filter(|it| is_run || it.starts_with(b"#!"))
-        .unwrap_or_default();
+    if !is_small {
+        return Vec::new();
+    }
+    let bytes = fs::read(script).unwrap_or_default();
+    if !is_run && !bytes.starts_with(b"#!") {
+        return Vec::new();
+    }
     let text = String::from_utf8_lossy(&bytes);
     let code = text
         .lines()

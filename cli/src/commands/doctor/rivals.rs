@@ -4,7 +4,7 @@ use gpu_affinity_core::slurm::plugstack::{Entry, Plugstack};
 
 use super::finding::{Diagnosis, DoctorCheck};
 
-/// A plugin's file, and the argument with which it binds only the steps that ask for it.
+/// Each such plugin's file name, and the argument, if any, that makes it bind only the steps that ask for it.
 const BINDERS: [(&str, Option<&str>); 2] = [
     ("mpibind_slurm.so", Some("default_off")),
     ("auto-affinity.so", None),

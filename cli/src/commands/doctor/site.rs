@@ -12,13 +12,13 @@ use super::cluster::Cluster;
 use super::finding::{Diagnosis, DoctorCheck};
 use super::install;
 
-/// The TOML as the plugin would read it, with a finding for each bad table. Where the plugin could
-/// not, the defaults stand in.
+/// Reads the TOML as the plugin would, with a finding for each bad table. If the plugin could not read it, the
+/// defaults are returned.
 pub fn read(named: Option<&Path>) -> (Site, Vec<Diagnosis>) {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
     let mut findings = Vec::from_iter(install::permissions(path));
-    let [placement, prolog] =
-        [Tables::Placement, Tables::Prolog].map(|it| Site::load_tables(named, it));
+    let placement = Site::load_tables(named, Tables::Placement);
+    let prolog = Site::load_tables(named, Tables::Prolog);
     if let Err(error) = Site::load(named) {
         let remedy = match (&placement, &prolog) {
             (Err(_), _) => "correct it; until then the plugin places nothing",
@@ -27,9 +27,14 @@ pub fn read(named: Option<&Path>) -> (Site, Vec<Diagnosis>) {
         };
         let is_readable = fs::metadata(path)
             .is_ok_and(|it| it.is_file() && it.len() <= limits::FILE_BYTES as u64);
-        let text = is_readable.then(|| fs::read_to_string(path).ok()).flatten();
-        let mut problems = Site::problems(&text.unwrap_or_default());
-        // Root refuses to load an unsafe file, which is the same fault again.
+        let text = if is_readable {
+            fs::read_to_string(path).unwrap_or_default()
+        } else {
+            String::new()
+        };
+        let mut problems = Site::problems(&text);
+        // Root refuses to load a file with unsafe permissions. That fault has a finding already, so it is not
+        // repeated.
         if problems.is_empty() && findings.is_empty() {
             problems.push(error.why);
         }
@@ -50,7 +55,7 @@ pub fn read(named: Option<&Path>) -> (Site, Vec<Diagnosis>) {
             remedy,
         ));
     }
-    // Either has [slurm], which says where scontrol is.
+    // Both sets of tables include [slurm], which says where scontrol is.
     let only_slurm = |site: Site| Site {
         slurm: site.slurm,
         ..Site::default()
@@ -61,7 +66,8 @@ pub fn read(named: Option<&Path>) -> (Site, Vec<Diagnosis>) {
     )
 }
 
-/// A misspelt partition's words would silently never apply.
+/// Finds the partitions that the TOML names and slurm.conf lacks. A misspelt partition's words would silently never
+/// apply.
 pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Diagnosis> {
     let partitions = cluster.records("PartitionName");
     let known: Vec<&str> = partitions.iter().map(|partition| partition.name).collect();
@@ -80,7 +86,8 @@ pub fn unknown_partitions(cluster: &Cluster, site: &Site) -> Vec<Diagnosis> {
     unknown.map(finding).collect()
 }
 
-/// Advice, which includes the ports that were left out by a guess, and a note on each other such port.
+/// Returns advice and notes on the network ports. A port that no job is given gets advice if it was left out by a
+/// guess, and a note otherwise.
 pub fn ports(network: &Network, machine: &Node, site: &Site) -> (Vec<Diagnosis>, Vec<String>) {
     let advice = network.advice(machine, &site.nic).into_iter();
     let mut findings: Vec<Diagnosis> = advice
@@ -96,9 +103,10 @@ pub fn ports(network: &Network, machine: &Node, site: &Site) -> (Vec<Diagnosis>,
     for ports in network.left_out(machine, &site.nic) {
         let message = format!("no job is given {ports}");
         let remedy = "name the ports that jobs should use in allow, under [nic] in the TOML";
-        match ports.reason.is_a_guess() {
-            true => findings.push(Diagnosis::advice(DoctorCheck::Nic, message, remedy)),
-            false => notes.push(message),
+        if ports.reason.is_a_guess() {
+            findings.push(Diagnosis::advice(DoctorCheck::Nic, message, remedy));
+        } else {
+            notes.push(message);
         }
     }
     (findings, notes)

@@ -11,7 +11,7 @@ use super::release::{self, Release};
 /// A file that is not a configuration at all would otherwise give a finding for every line.
 const MOST_FINDINGS: usize = 5;
 
-/// The first keys of the lines of slurm.conf that hold several.
+/// The keys that start a line of slurm.conf which may hold several `Key=value` pairs.
 const RECORDS: [&str; 6] = [
     "NodeName",
     "PartitionName",
@@ -20,6 +20,7 @@ const RECORDS: [&str; 6] = [
     "FrontendName",
     "PowerAction",
 ];
+/// The first three keys may start a line of gres.conf. All but `NodeName` may come later in a line.
 const GRES_KEYS: [&str; 13] = [
     "NodeName",
     "AutoDetect",
@@ -66,13 +67,14 @@ pub fn check(cluster: &Cluster, release: Release) -> Vec<Diagnosis> {
     let findings = slurm.chain(cgroup).chain(gres).filter_map(|(line, why)| {
         let message = format!("{}: {}", cluster.place(line), why?);
         // The daemons can read files that a user cannot.
-        Some(match message.contains("Permission denied") {
-            true => Diagnosis::unjudged(message, "run doctor as root"),
-            false => Diagnosis::fault(
+        Some(if message.contains("Permission denied") {
+            Diagnosis::unjudged(message, "run doctor as root")
+        } else {
+            Diagnosis::fault(
                 DoctorCheck::Syntax,
                 message,
                 "correct that line, or Slurm's daemons will not start",
-            ),
+            )
         })
     });
     findings.take(MOST_FINDINGS).collect()

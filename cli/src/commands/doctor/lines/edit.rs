@@ -17,7 +17,7 @@ impl Pairs {
         Self(pairs.collect())
     }
 
-    /// Changes a value where it stands, or adds it at the end.
+    /// Changes the value of a key in place, or adds the key at the end.
     pub fn set(&mut self, key: &str, value: impl ToString) {
         match self
             .0
@@ -44,9 +44,10 @@ impl Pairs {
     pub fn to_line(&self) -> String {
         let pair = |(key, value): &(String, String)| {
             let value = value.replace('\\', "\\\\").replace('#', "\\#");
-            match value.is_empty() || value.contains([' ', '\t']) {
-                true => format!("{key}=\"{value}\""),
-                false => format!("{key}={value}"),
+            if value.is_empty() || value.contains([' ', '\t']) {
+                format!("{key}=\"{value}\"")
+            } else {
+                format!("{key}={value}")
             }
         };
         self.0.iter().map(pair).collect::<Vec<_>>().join(" ")
@@ -57,7 +58,7 @@ impl Pairs {
 #[derive(Debug)]
 pub struct Edit {
     file: PathBuf,
-    /// `None` adds to the end.
+    /// The numbers of the lines to replace. With `None`, the new lines go at the end of the file.
     replaced: Option<RangeInclusive<usize>>,
     lines: Vec<String>,
 }
@@ -83,7 +84,11 @@ impl Edit {
     pub fn set(file: PathBuf, lines: &[ConfLine], key: &str, value: &str) -> Self {
         let mut pairs = Pairs::default();
         pairs.set(key, value);
-        let new = Vec::from_iter((!value.is_empty()).then(|| pairs.to_line()));
+        let new = if value.is_empty() {
+            Vec::new()
+        } else {
+            vec![pairs.to_line()]
+        };
         match setting(lines, key) {
             Some((old, _)) => Self::replace(old, new),
             None => Self::append(file, new),
@@ -98,10 +103,12 @@ impl Edit {
         Self::set(cluster.conf.clone(), &cluster.slurm, key, &list)
     }
 
-    /// Takes in the next edit, if that begins where this one ends.
+    /// Merges the next edit into this one if it begins where this one ends, and returns whether it did.
     fn absorb(&mut self, next: &mut Self) -> bool {
+        if self.file != next.file {
+            return false;
+        }
         match (&mut self.replaced, &next.replaced) {
-            _ if self.file != next.file => return false,
             (None, None) => {}
             (Some(own), Some(other)) if own.end() + 1 == *other.start() => {
                 *own = *own.start()..=*other.end();

@@ -1,7 +1,8 @@
-//! What the offered lines do to the requests that users make today, said before they are applied.
+//! Warnings of how the suggested lines would affect the requests that users make today.
 
 use gpu_affinity_core::sys::CpuSet;
 
+use crate::commands::doctor::node::devices::Device;
 use crate::commands::doctor::node::layout::{Geometry, Layout};
 use crate::commands::doctor::node::{Host, Setup};
 use crate::commands::doctor::release;
@@ -19,17 +20,17 @@ const MISCOUNTS_KEPT_CORES: [&str; 3] = [
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
     pub gpus: u32,
-    /// Less those of specialised cores.
+    /// The node's CPUs, without those of specialised cores.
     pub cpus: u32,
-    /// On the GPUs' own sockets, for each GPU, where they are scarcest.
+    /// The CPUs for each GPU on its own socket, on the socket where that number is lowest.
     pub near_cpus: u32,
-    /// What a job with one GPU can have of that GPU's socket, where it is least.
+    /// The CPUs that a job with one GPU can have on that GPU's socket, on the socket where that number is lowest.
     pub socket_cpus: u32,
     /// Slurm's CPUs in each core.
     pub threads: u32,
-    /// Kept by `RestrictedCoresPerGPU=`, for each GPU.
+    /// The CPUs that `RestrictedCoresPerGPU=` reserves for each GPU.
     pub kept_cpus: u32,
-    /// Whether some socket is no GPU's own.
+    /// Whether some socket has no GPU.
     pub is_sparse: bool,
 }
 
@@ -39,19 +40,16 @@ impl Capacity {
         let each = (geometry.cpus / geometry.cores()).max(1);
         let usable = &layout.all() - &layout.specialised(setup.host);
         // Slurm ties a GPU to the first socket of its cores, unless it has them all.
-        let homes = setup.devices.iter().map(|device| {
-            let cores = device
-                .cores
-                .as_deref()
-                .and_then(|it| it.parse::<CpuSet>().ok());
-            let first = cores
-                .filter(|it| *it != layout.all())
-                .and_then(|it| it.iter().next());
-            first.map_or(layout.all(), |core| {
-                geometry.socket(core / geometry.per_socket)
-            })
-        });
-        let homes: Vec<CpuSet> = homes.collect();
+        let home_of = |device: &Device| {
+            if let Some(Ok(cores)) = device.cores.as_deref().map(str::parse::<CpuSet>)
+                && cores != layout.all()
+                && let Some(first) = cores.iter().next()
+            {
+                return geometry.socket(first / geometry.per_socket);
+            }
+            layout.all()
+        };
+        let homes: Vec<CpuSet> = setup.devices.iter().map(home_of).collect();
         let cores = |home: &CpuSet| (home & &usable).len() as u32;
         let gpus = |home: &CpuSet| homes.iter().filter(|it| *it == home).count() as u32;
         let share = |home| cores(home) / gpus(home);
@@ -68,8 +66,9 @@ impl Capacity {
     }
 }
 
-/// Slurm first tries a job on its GPUs' sockets alone. Unless the request fixes the tasks on each
-/// node, it does not then find the cores of the other sockets.
+/// The requests that break because they need more CPUs than their GPUs' sockets have. Slurm first tries a job on
+/// those sockets alone. It then finds the cores of the other sockets only if the request fixes the number of tasks
+/// on each node.
 fn beyond_near_cpus(host: &Host, node: Capacity, has_script: bool) -> Vec<Respelling> {
     let (gpus, cpus) = (node.gpus, node.cpus / node.gpus.max(1));
     if cpus <= node.near_cpus || gpus < 2 {
@@ -80,7 +79,11 @@ fn beyond_near_cpus(host: &Host, node: Capacity, has_script: bool) -> Vec<Respel
         format!("-N1 --gpus-per-node={gpus} --cpus-per-gpu={cpus}"),
     );
     if has_script {
-        return Vec::from_iter((host.release < release::FAR_CPUS_PER_GPU).then_some(by_gpu));
+        return if host.release < release::FAR_CPUS_PER_GPU {
+            vec![by_gpu]
+        } else {
+            Vec::new()
+        };
     }
     let on_one_node = [
         format!("-n{gpus} -c{cpus} --gpus={gpus}"),
@@ -95,6 +98,7 @@ fn beyond_near_cpus(host: &Host, node: Capacity, has_script: bool) -> Vec<Respel
     pinned.into_iter().chain([by_gpu, on_two_nodes]).collect()
 }
 
+/// The requests that break because the sockets become smaller.
 fn by_socket(host: &Host, old: Geometry, new: Geometry, node: Capacity) -> Vec<Respelling> {
     let whole_node = |it: Geometry| {
         format!(
@@ -108,15 +112,16 @@ fn by_socket(host: &Host, old: Geometry, new: Geometry, node: Capacity) -> Vec<R
         && host
             .cluster
             .lists("SelectTypeParameters", "ENFORCE_BINDING_GRES");
-    let enforced = match is_default {
-        true => (
+    let enforced = if is_default {
+        (
             one_socket.clone(),
             format!("{one_socket} --gres-flags=disable-binding"),
-        ),
-        false => (
+        )
+    } else {
+        (
             format!("{one_socket} --gres-flags=enforce-binding"),
             one_socket,
-        ),
+        )
     };
     // Where cores are kept for GPUs, a job has them only with their GPUs or with the whole node.
     let respelt = if node.kept_cpus == 0 {
@@ -125,16 +130,16 @@ fn by_socket(host: &Host, old: Geometry, new: Geometry, node: Capacity) -> Vec<R
         "-N1 --exclusive".into()
     };
     let can_be_had = socket_cpus + node.gpus.saturating_sub(1) * node.kept_cpus <= node.cpus;
-    let enforced = can_be_had.then_some(enforced);
-    [(whole_node(old), respelt)]
-        .into_iter()
-        .chain(enforced)
-        .collect()
+    let mut respellings = vec![(whole_node(old), respelt)];
+    if can_be_had {
+        respellings.push(enforced);
+    }
+    respellings
 }
 
-/// A job that its GPU's socket cannot hold gets a core of each socket in turn, unless the cluster
-/// distributes in blocks. That setting is not offered: it changes every job, and brings no more
-/// jobs near their GPUs.
+/// Warns that a job too large for its GPU's socket gets a core of each socket in turn, unless the cluster
+/// distributes in blocks. doctor does not suggest that setting: it changes every job, and brings no more jobs near
+/// their GPUs.
 fn scattering(host: &Host, new: Geometry, node: Capacity) -> Vec<String> {
     if (host.cluster).lists("SelectTypeParameters", "CR_CORE_DEFAULT_DIST_BLOCK") {
         return Vec::new();
@@ -146,6 +151,7 @@ fn scattering(host: &Host, new: Geometry, node: Capacity) -> Vec<String> {
     ]
 }
 
+/// The requests that break because cores are reserved for GPUs.
 fn on_kept_cores(node: Capacity) -> Vec<Respelling> {
     let Capacity { gpus, cpus, .. } = node;
     let without_gpu = (format!("-N1 -n{cpus}"), format!("-N1 -n{cpus} --exclusive"));
@@ -153,10 +159,11 @@ fn on_kept_cores(node: Capacity) -> Vec<Respelling> {
         format!("-n1 -c{cpus} --gpus=1"),
         format!("-n1 -c{cpus} --gpus={gpus}"),
     );
-    [without_gpu]
-        .into_iter()
-        .chain((gpus > 1).then_some(with_one))
-        .collect()
+    if gpus > 1 {
+        vec![without_gpu, with_one]
+    } else {
+        vec![without_gpu]
+    }
 }
 
 /// The comments that come before the lines. `has_script` is whether the example job_submit.lua
@@ -193,10 +200,8 @@ pub fn warnings(now: &Layout, then: &Setup, node: Capacity, has_script: bool) ->
         respellings.splice(..0, beyond_near_cpus(host, node, has_script));
     }
     if node.kept_cpus > host.restricted_cores() * (new.cpus / new.cores()).max(1) {
-        let (free, kept) = (
-            node.cpus.saturating_sub(node.gpus * node.kept_cpus),
-            node.kept_cpus,
-        );
+        let kept = node.kept_cpus;
+        let free = node.cpus.saturating_sub(node.gpus * kept);
         text.push(format!(
             "A job can have {free} of the node's {} CPUs, and {kept} more for each of its GPUs.",
             node.cpus

@@ -13,14 +13,15 @@ use crate::commands::doctor::node::gres::{self, Gres, cores_field, is_about_gpus
 use crate::commands::doctor::node::layout::Layout;
 use crate::commands::doctor::node::{Host, acceptance};
 
-/// The nodes of this host's `NodeName=` line, by whether gres.conf says the same of them as of it.
+/// The nodes of this host's `NodeName=` line, split by whether gres.conf gives them the same GPU lines as this
+/// host.
 pub struct Scope<'h, 'a> {
     host: &'h Host<'a>,
     pub alike: Vec<String>,
     pub unlike: Vec<String>,
 }
 
-/// What a line says, whichever nodes it says it of.
+/// A line's text without its `NodeName=`, for comparing the lines of different nodes.
 fn content(line: &ConfLine) -> String {
     Pairs::of(line).for_nodes("").to_line().to_lowercase()
 }
@@ -28,19 +29,20 @@ fn content(line: &ConfLine) -> String {
 impl<'h, 'a> Scope<'h, 'a> {
     pub fn of(host: &'h Host<'a>) -> Self {
         let range = hostlist::expand(host.record.name);
-        let mut said: HashMap<&str, Vec<String>> = range.iter().map(|it| (&**it, vec![])).collect();
+        let mut lines_by_node: HashMap<&str, Vec<String>> =
+            range.iter().map(|it| (&**it, vec![])).collect();
         for line in host.cluster.gres.iter().filter(|line| is_about_gpus(line)) {
             for name in hostlist::expand(head(line, "NodeName").unwrap_or("")) {
-                said.get_mut(&*name)
-                    .into_iter()
-                    .for_each(|it| it.push(content(line)));
+                if let Some(lines) = lines_by_node.get_mut(&*name) {
+                    lines.push(content(line));
+                }
             }
         }
-        let own = said.get(&*host.cluster.name);
+        let own = lines_by_node.get(&*host.cluster.name);
         let (alike, unlike) = range
             .iter()
             .cloned()
-            .partition(|name| said.get(&**name) == own);
+            .partition(|name| lines_by_node.get(&**name) == own);
         Self {
             host,
             alike,
@@ -48,7 +50,7 @@ impl<'h, 'a> Scope<'h, 'a> {
         }
     }
 
-    /// Puts new lines in place of those of the kind that `is_old` picks, for the nodes that are alike.
+    /// Replaces the lines that `is_old` picks with new ones, for the nodes that are alike.
     pub fn replace(&self, is_old: impl Fn(&ConfLine) -> bool, new: Vec<Pairs>) -> Vec<Edit> {
         let cluster = self.host.cluster;
         let alike: HashSet<&String> = self.alike.iter().collect();
@@ -63,10 +65,12 @@ impl<'h, 'a> Scope<'h, 'a> {
             served.retain(|name| !alike.contains(name));
             if served.len() < count || head(line, "NodeName").is_none() {
                 let kept = Pairs::of(line).for_nodes(&hostlist::compress(&served));
-                places.push((
-                    line,
-                    Vec::from_iter((!served.is_empty()).then(|| kept.to_line())),
-                ));
+                let lines = if served.is_empty() {
+                    Vec::new()
+                } else {
+                    vec![kept.to_line()]
+                };
+                places.push((line, lines));
             }
         }
         let new = new
@@ -89,9 +93,12 @@ impl<'h, 'a> Scope<'h, 'a> {
                 .any(|it| it.split(':').next() == Some(resource))
         };
         let mut nodes = self.host.cluster.records("NodeName");
-        nodes.retain(|node| match resource.eq_ignore_ascii_case("gpu") {
-            true => !gres::declared(node).is_empty(),
-            false => node.get("Gres").is_some_and(has),
+        nodes.retain(|node| {
+            if resource.eq_ignore_ascii_case("gpu") {
+                !gres::declared(node).is_empty()
+            } else {
+                node.get("Gres").is_some_and(has)
+            }
         });
         nodes
             .iter()
@@ -103,14 +110,15 @@ impl<'h, 'a> Scope<'h, 'a> {
     pub fn drop_cores(&self, gres: &Gres) -> Vec<Edit> {
         let without = |line| {
             let mut pairs = Pairs::of(line);
-            ["Cores", "CPUs"].iter().for_each(|key| pairs.remove(key));
+            pairs.remove("Cores");
+            pairs.remove("CPUs");
             pairs
         };
         self.replace(is_gpu_line, gres.gpu_lines().map(without).collect())
     }
 
-    /// Gives each other resource, such as a NIC, the first socket of its `Cores=` where slurmctld
-    /// would refuse those.
+    /// Mends the `Cores=` of other resources, such as NICs. A value that slurmctld would refuse becomes its first
+    /// socket.
     pub fn fit_other_resources(&self, gres: &Gres, layout: &Layout) -> Vec<Edit> {
         let lines = gres.other_lines(&self.host.record);
         let refused = |line: &ConfLine| {

@@ -12,7 +12,7 @@ use crate::commands::doctor::node::{Host, Setup, acceptance, nearness};
 
 /// One GPU of the list.
 #[derive(Debug, Clone)]
-struct Item<'a> {
+struct GpuLine<'a> {
     gpu: &'a Gpu,
     /// Its type in slurm.conf.
     kind: Option<&'a str>,
@@ -25,13 +25,13 @@ struct Item<'a> {
 /// The GPUs that slurm.conf promises, in the best order.
 #[derive(Debug)]
 pub struct Listing<'a> {
-    items: Vec<Item<'a>>,
-    /// Those that gres.conf lists beyond that. Slurm passes over them, and they stay at the end.
-    spare: Vec<Item<'a>>,
+    items: Vec<GpuLine<'a>>,
+    /// The GPUs that gres.conf lists beyond those. Slurm ignores them, and their lines stay at the end.
+    spare: Vec<GpuLine<'a>>,
 }
 
 impl<'a> Listing<'a> {
-    /// The error says why nobody but the admin can tell which GPUs are meant.
+    /// Fails, with advice for the admin, if doctor cannot tell which GPUs are meant.
     pub fn of(setup: &Setup<'_, 'a>) -> Result<Self, String> {
         let (host, name) = (setup.host, &setup.host.cluster.name);
         let is_detecting = Detected::of(host, setup.gres.detection).by.is_some();
@@ -61,18 +61,20 @@ impl<'a> Listing<'a> {
             ));
         }
 
-        let (mut items, mut open) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        // The declared types that no GPU has been given yet.
+        let mut open = Vec::new();
         let kinds = setup
             .declared
             .iter()
             .flat_map(|it| std::iter::repeat_n(it.kind, it.count));
         for kind in kinds {
-            let is_named = |item: &Item| {
+            let is_named = |item: &GpuLine| {
                 let own = item.old.as_ref().and_then(|old| old.kind).or(item.kind);
                 kind.is_none_or(|kind| own.is_some_and(|own| own.eq_ignore_ascii_case(kind)))
             };
             match left.iter().position(is_named) {
-                Some(position) => items.push(Item {
+                Some(position) => items.push(GpuLine {
                     kind,
                     ..left.remove(position)
                 }),
@@ -80,16 +82,17 @@ impl<'a> Listing<'a> {
             }
         }
         while let Some(kind) = open.pop() {
-            let fits = |item: &Item| is_of_type(item.gpu, kind);
+            let fits = |item: &GpuLine| is_of_type(item.gpu, kind);
             let has_no_rival = open.iter().all(|&other| other == kind);
-            // By hand a type is any label, but AutoDetect has checked it against the model's name.
-            let may_be = |item: &Item| has_no_rival && !(is_detecting && fits(item) == Some(false));
+            // Without AutoDetect a type can be any label. With it, the type must be part of the model's name.
+            let may_be =
+                |item: &GpuLine| has_no_rival && !(is_detecting && fits(item) == Some(false));
             let position = (left.iter().position(|item| fits(item) == Some(true)))
                 .or_else(|| left.iter().position(may_be))
                 .ok_or(format!(
                     "say which GPUs are of type {kind}, or correct that type in Gres="
                 ))?;
-            items.push(Item {
+            items.push(GpuLine {
                 kind: Some(kind),
                 ..left.remove(position)
             });
@@ -114,7 +117,7 @@ impl<'a> Listing<'a> {
 
     /// What slurmd would report.
     pub fn devices(&self, host: &Host, layout: &Layout) -> Vec<Device<'a>> {
-        let device = |item: &Item<'a>| Device {
+        let device = |item: &GpuLine<'a>| Device {
             file: item.gpu.to_string(),
             gpu: Some(item.gpu),
             declared_kind: item.kind,
@@ -129,52 +132,45 @@ impl<'a> Listing<'a> {
     /// The lines, less their `NodeName=`.
     pub fn lines(&self, setup: &Setup, layout: &Layout) -> Vec<Pairs> {
         let all = || self.items.iter().chain(&self.spare);
-        let kind_of = |item: &Item<'a>| item.kind.or_else(|| item.old.as_ref()?.kind);
+        let kind_of = |item: &GpuLine<'a>| item.kind.or_else(|| item.old.as_ref()?.kind);
         // slurmd stops unless every GPU has a type or none has, and all have the same flags.
         let some_kind = all().find_map(kind_of);
         let flags = setup.gres.gpu_lines().find_map(|line| field(line, "Flags"));
         let was_detecting = Detected::of(setup.host, setup.gres.detection).by.is_some();
         let kept = kept_detection(setup, layout);
         let mut flags = flags.map(String::from);
-        if let Some(flags) = flags
-            .as_mut()
-            .filter(|it| kept.is_some() && !it.to_lowercase().contains(UUID_FLAG))
+        if kept.is_some()
+            && let Some(flags) = &mut flags
+            && !flags.to_lowercase().contains(UUID_FLAG)
         {
             *flags += &format!(",{UUID_FLAG}");
         }
-        let line = |item: &Item<'a>| {
+        let line = |item: &GpuLine<'a>| {
             let files = item.old.as_ref().map(|old| old.files.join(","));
             let is_multiple = item.old.as_ref().is_some_and(|old| old.files.len() > 1);
-            let fields = [
-                (
-                    "AutoDetect",
-                    (setup.gres.detection != Detection::Off).then(|| kept.unwrap_or("off").into()),
-                ),
-                ("Name", Some("gpu".into())),
-                ("Type", kind_of(item).or(some_kind).map(Into::into)),
-                (
-                    if is_multiple { "MultipleFiles" } else { "File" },
-                    files.or(item.gpu.device_file()),
-                ),
-                (
-                    "Cores",
-                    cores_for(setup.host, layout, item.gpu)
-                        .filter(|_| kept.is_none())
-                        .map(|it| it.to_string()),
-                ),
-                ("Links", self.links(item)),
-                (
-                    "Flags",
-                    flags
-                        .clone()
-                        .or(was_detecting.then(|| own_variable(item.gpu).into())),
-                ),
-            ];
             let mut pairs = Pairs::default();
-            for (key, value) in fields {
-                value
-                    .into_iter()
-                    .for_each(|value: String| pairs.set(key, value));
+            if setup.gres.detection != Detection::Off {
+                pairs.set("AutoDetect", kept.unwrap_or("off"));
+            }
+            pairs.set("Name", "gpu");
+            if let Some(kind) = kind_of(item).or(some_kind) {
+                pairs.set("Type", kind);
+            }
+            if let Some(files) = files.or(item.gpu.device_file()) {
+                pairs.set(if is_multiple { "MultipleFiles" } else { "File" }, files);
+            }
+            if kept.is_none()
+                && let Some(cores) = cores_for(setup.host, layout, item.gpu)
+            {
+                pairs.set("Cores", cores);
+            }
+            if let Some(links) = self.links(item) {
+                pairs.set("Links", links);
+            }
+            if let Some(flags) = &flags {
+                pairs.set("Flags", flags);
+            } else if was_detecting {
+                pairs.set("Flags", own_variable(item.gpu));
             }
             pairs
         };
@@ -182,28 +178,32 @@ impl<'a> Listing<'a> {
     }
 
     /// `Links=` has a column for each GPU by its index, so the columns move with the GPUs.
-    fn links(&self, item: &Item) -> Option<String> {
+    fn links(&self, item: &GpuLine) -> Option<String> {
         let old: Vec<&str> = item.old.as_ref()?.links?.split(',').collect();
-        let column = |it: &Item| it.old_index.and_then(|at| old.get(at)).map_or("0", |it| it);
+        let column = |it: &GpuLine| it.old_index.and_then(|at| old.get(at)).map_or("0", |it| it);
         Some(self.items.iter().map(column).collect::<Vec<_>>().join(","))
     }
 }
 
-/// The `AutoDetect=` that stays beside a list. Only detection gives Slurm the UUIDs that the site has
-/// asked for, so it stays if Slurm accepts the cores that it finds.
+/// The value of `AutoDetect=` to keep on the listed GPUs' lines, if any. Only detection gives Slurm the UUIDs that
+/// the site has asked for, so detection is kept if Slurm accepts the detected cores.
 pub fn kept_detection(today: &Setup, layout: &Layout) -> Option<&'static str> {
     let mut detecting = today.gres.only_gpus();
     detecting.listed.clear();
     let then = Setup::new(today.host, layout, today.declared, &detecting);
-    (today.source_of_uuids()).filter(|_| acceptance::of_cores(&then).is_none())
+    let way = today.source_of_uuids()?;
+    if acceptance::of_cores(&then).is_some() {
+        return None;
+    }
+    Some(way)
 }
 
 /// Every GPU that could be listed: those that Slurm has today, then the others that gres.conf
 /// names, and last those that the admin left out.
-fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<Item<'a>> {
+fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<GpuLine<'a>> {
     let (machine, listed) = (setup.host.machine, &setup.gres.listed);
     let is_complete = setup.devices.len() >= listed.len();
-    let mut items: Vec<Item> = Vec::new();
+    let mut items: Vec<GpuLine> = Vec::new();
     for (position, old) in listed.iter().enumerate() {
         let Some(gpu) = devices::gpu_of(machine, &old.files) else {
             continue;
@@ -213,13 +213,16 @@ fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<Item<'a>> {
                 .devices
                 .iter()
                 .position(|device| device.gpu == Some(gpu));
-            items.push(Item {
+            let old_index = if is_complete && !setup.has_mig() {
+                index.unwrap_or(position)
+            } else {
+                position
+            };
+            items.push(GpuLine {
                 gpu,
                 kind: None,
                 old: Some(old.clone()),
-                old_index: index
-                    .filter(|_| is_complete && !setup.has_mig())
-                    .or(Some(position)),
+                old_index: Some(old_index),
             });
         }
     }
@@ -227,7 +230,7 @@ fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<Item<'a>> {
         if items.iter().all(|item| item.gpu != gpu) {
             let device = setup.devices.iter().find(|device| device.gpu == Some(gpu));
             let kind = device.and_then(|device| device.declared_kind);
-            items.push(Item {
+            items.push(GpuLine {
                 gpu,
                 kind,
                 old: None,
@@ -239,8 +242,8 @@ fn candidates<'a>(setup: &Setup<'_, 'a>) -> Vec<Item<'a>> {
     items
 }
 
-/// One socket, which is all that Slurm ties a GPU to. GPUs whose NUMA node has several are spread
-/// over them in PCI order, as the plugin's slices are.
+/// A GPU's `Cores=`: one socket, since Slurm ties a GPU to no more. If a NUMA node has several sockets, its GPUs
+/// are spread over them in PCI order, as the plugin's slices are.
 fn cores_for(host: &Host, layout: &Layout, gpu: &Gpu) -> Option<CpuSet> {
     let sockets = layout.declared.sockets_of(&host.near(layout, gpu));
     if sockets.len() == layout.declared.sockets as usize {
@@ -253,7 +256,8 @@ fn cores_for(host: &Host, layout: &Layout, gpu: &Gpu) -> Option<CpuSet> {
     Some(layout.declared.socket(*socket))
 }
 
-/// `AutoDetect` sets one vendor's variable. Lines without this flag would set every vendor's.
+/// The flag that has Slurm set only this vendor's variable, as `AutoDetect` does. Without it, Slurm sets every
+/// vendor's.
 fn own_variable(gpu: &Gpu) -> &'static str {
     match gpu.vendor() {
         Vendor::Nvidia => "nvidia_gpu_env",

@@ -26,7 +26,7 @@ use listing::Listing;
 /// How far the lines go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
-    /// What the checks ask for.
+    /// Only correct what the checks object to.
     Sound,
     /// Also make small jobs wait for near cores, and keep this many for each GPU if a number is given.
     Shared(Option<u32>),
@@ -48,7 +48,8 @@ pub fn suggest(host: &Host, goal: Goal) -> Result<String, String> {
             "every job gets the whole of {name}, so the plugin needs no help there"
         ));
     }
-    let (now, gres) = (host.layout()?, Gres::of(host));
+    let now = host.layout()?;
+    let gres = Gres::of(host);
     let mut declared = gres::declared(&host.record);
     if declared.is_empty() {
         let count = runtime_order(host.machine).len();
@@ -81,7 +82,7 @@ pub fn suggest(host: &Host, goal: Goal) -> Result<String, String> {
         }
     };
     let restricted_cores = cores_to_restrict(&then, goal)?;
-    let mut edits = slurm_conf::edits(host, [&now, &layout], &reordered, restricted_cores);
+    let mut edits = slurm_conf::edits(host, &now, &layout, &reordered, restricted_cores);
     if goal != Goal::Sound && !cluster.lists("JobSubmitPlugins", "lua") {
         edits.push(Edit::add_to_list(cluster, "JobSubmitPlugins", "lua"));
     }
@@ -100,12 +101,13 @@ pub fn suggest(host: &Host, goal: Goal) -> Result<String, String> {
     {
         comments.extend(cores_alone(&today, &layout, listing, &scope));
     }
-    match edits.is_empty() {
-        true => comments.push(format!(
+    if edits.is_empty() {
+        comments.push(format!(
             "Slurm's files need no change for {}.",
             cluster.name
-        )),
-        false => comments.extend(reach(host, &scope)),
+        ));
+    } else {
+        comments.extend(how_to_apply(host, &scope));
     }
     comments.extend(effects::warnings(
         &now,
@@ -119,8 +121,8 @@ pub fn suggest(host: &Host, goal: Goal) -> Result<String, String> {
     Ok(text.iter().map(|line| printable(line) + "\n").collect())
 }
 
-/// The smallest change that the checks pass. `AutoDetect` is kept wherever some layout lets it work,
-/// since it alone knows the links between GPUs.
+/// The smallest change that passes the checks. `AutoDetect` is kept if any layout lets it work, since only
+/// `AutoDetect` knows the links between GPUs.
 fn choose<'a>(
     today: &Setup<'_, 'a>,
     listing: Result<Listing<'a>, String>,
@@ -144,7 +146,9 @@ fn choose<'a>(
     if is_detecting {
         let numa = nearness::true_layout(host, now, SocketKind::Numa);
         let is_possible = nearness::obstacle_to_numa_sockets(host).is_none();
-        layouts.extend(is_possible.then_some(numa));
+        if is_possible {
+            layouts.push(numa);
+        }
         // Detection goes wrong where slurm.conf hides the second threads. `CPUs=` can do that instead.
         let with_threads = |layout: &Layout| {
             let threads = layout.hardware.threads;
@@ -172,13 +176,15 @@ fn choose<'a>(
 /// core is idle while no job uses its GPU.
 fn cores_to_restrict(then: &Setup, goal: Goal) -> Result<u32, String> {
     let (host, since) = (then.host, release::RESTRICTED_CORES);
-    let wanted = match (goal, host.restricted_cores()) {
-        (Goal::Shared(Some(1..)), _) if host.release < since => {
+    if host.release < since {
+        if matches!(goal, Goal::Shared(Some(1..))) {
             return Err(format!("Slurm can keep cores for GPUs only from {since}"));
         }
-        (_, today) if host.release < since => return Ok(today),
-        (Goal::Shared(Some(count)), _) => count,
-        (_, today) => today,
+        return Ok(host.restricted_cores());
+    }
+    let wanted = match goal {
+        Goal::Shared(Some(count)) => count,
+        _ => host.restricted_cores(),
     };
     let fits = |count: &u32| acceptance::of_restriction(then, *count).is_none();
     let most = (0..=wanted.min(then.layout.declared.cores()))
@@ -192,14 +198,17 @@ fn cores_to_restrict(then: &Setup, goal: Goal) -> Result<u32, String> {
     }
 }
 
-/// What the lines cannot do, or give up.
+/// Comments on what the suggested lines cannot achieve, and on what the site loses by them.
 fn limits(today: &Setup, layout: &Layout, change: &GresChange) -> Vec<String> {
-    let (host, mut text) = (today.host, Vec::new());
-    if host.is_shared() && !nearness::is_fine_enough(host, layout) {
-        let why = nearness::obstacle_to_numa_sockets(host);
-        text.extend(why.map(|why| {
-            format!("No Slurm setting can keep a job on its GPU's NUMA node here: {why}.")
-        }));
+    let host = today.host;
+    let mut text = Vec::new();
+    if host.is_shared()
+        && !nearness::is_fine_enough(host, layout)
+        && let Some(why) = nearness::obstacle_to_numa_sockets(host)
+    {
+        text.push(format!(
+            "No Slurm setting can keep a job on its GPU's NUMA node here: {why}."
+        ));
     }
     let way = Detected::of(host, today.gres.detection).by;
     let ends_detection =
@@ -215,15 +224,15 @@ fn limits(today: &Setup, layout: &Layout, change: &GresChange) -> Vec<String> {
     text
 }
 
-/// Where the lines also make the sockets smaller, the step before that: `Cores=` for today's sockets.
+/// If the suggested lines make the sockets smaller, offers a smaller change too: `Cores=` for today's sockets.
 fn cores_alone(today: &Setup, then: &Layout, listing: &Listing, scope: &Scope) -> Vec<String> {
     let (host, now) = (today.host, today.layout);
-    let is_a_step = then.declared.per_socket < now.declared.per_socket
+    let is_worth_offering = then.declared.per_socket < now.declared.per_socket
         && now.declared.sockets > 1
         && today.devices.iter().all(|device| device.cores.is_none())
         && acceptance::of_sockets(host, now).is_none()
         && acceptance::of_list(today).is_none();
-    if !is_a_step {
+    if !is_worth_offering {
         return Vec::new();
     }
     let nodes = hostlist::compress(&scope.alike);
@@ -237,7 +246,7 @@ fn cores_alone(today: &Setup, then: &Layout, listing: &Listing, scope: &Scope) -
 }
 
 /// Which nodes the lines are for, and how to apply them.
-fn reach(host: &Host, scope: &Scope) -> Vec<String> {
+fn how_to_apply(host: &Host, scope: &Scope) -> Vec<String> {
     let (name, nodes) = (&host.cluster.name, host.record.name);
     let mut text = vec![format!(
         "Apply these lines while no job runs on {nodes}, and restart slurmctld and slurmd."
@@ -261,7 +270,7 @@ fn reach(host: &Host, scope: &Scope) -> Vec<String> {
     text
 }
 
-/// The next step on a shared node.
+/// The closing lines, which tell the admin of a shared node what to do next.
 fn closing(host: &Host, goal: Goal, node: Capacity) -> Vec<String> {
     let Capacity {
         gpus,
@@ -277,12 +286,17 @@ fn closing(host: &Host, goal: Goal, node: Capacity) -> Vec<String> {
             `gpu-affinity doctor --shared` goes further.";
         // Where every socket has a GPU, `Cores=` is enough, and the script would only make jobs wait.
         let applies = host.is_shared() && is_sparse && host.restricted_cores() == 0;
-        return Vec::from_iter(applies.then(|| hint.into()));
+        return if applies {
+            vec![hint.into()]
+        } else {
+            Vec::new()
+        };
     }
     let example = install::shared_file("examples/job_submit.lua");
-    let verb = match host.cluster.lists("JobSubmitPlugins", "lua") {
-        true => "Merge it into your own",
-        false => "Copy it beside slurm.conf before slurmctld restarts",
+    let verb = if host.cluster.lists("JobSubmitPlugins", "lua") {
+        "Merge it into your own"
+    } else {
+        "Copy it beside slurm.conf before slurmctld restarts"
     };
     let mut text = vec![
         format!(

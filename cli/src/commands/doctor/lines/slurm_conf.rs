@@ -10,12 +10,14 @@ use crate::commands::doctor::release;
 /// The node's line and the settings that go with it, changed only where they must be.
 pub fn edits(
     host: &Host,
-    [now, then]: [&Layout; 2],
+    now: &Layout,
+    then: &Layout,
     declared: &[Declared],
     restricted_cores: u32,
 ) -> Vec<Edit> {
     let (cluster, record) = (host.cluster, &host.record);
-    let (mut edits, mut line) = (Vec::new(), Pairs::of(record.line));
+    let mut edits = Vec::new();
+    let mut line = Pairs::of(record.line);
     if then.declared != now.declared {
         set_geometry(&mut line, record, then.declared);
     }
@@ -59,7 +61,7 @@ fn set_geometry(line: &mut Pairs, record: &ConfRecord, geometry: Geometry) {
         boards = 1;
         line.set("Boards", boards);
     }
-    // This key beats the other, even from a DEFAULT line.
+    // `SocketsPerBoard=` overrides `Sockets=`, even if it comes from a DEFAULT line.
     if record.get("SocketsPerBoard").is_some() {
         line.remove("Sockets");
         line.set("SocketsPerBoard", geometry.sockets / boards);
@@ -101,7 +103,7 @@ fn with_gpus(old: &str, declared: &[Declared]) -> String {
     items.collect::<Vec<_>>().join(",")
 }
 
-/// What makes a device cgroup hide other jobs' GPUs.
+/// The edits that make a device cgroup hide other jobs' GPUs.
 pub fn confine_devices(host: &Host) -> Vec<Edit> {
     let cluster = host.cluster;
     let file = cluster.path("cgroup.conf");

@@ -15,15 +15,16 @@ use crate::commands::doctor::release;
 const INVALID: &str = "which invalidates the node";
 const FATAL: &str = "which stops slurmd";
 
-/// What comes of a GPU that slurmctld objects to.
+/// The end of a message, which says what happens when slurmctld objects to a GPU.
 fn consequence(host: &Host) -> &'static str {
-    match host.restricted_cores() > 0 && host.release < release::RESTRICTION_HIDES_NOTHING {
-        true => "which slurmctld logs as an error, and then gives out GPUs wrongly",
-        false => INVALID,
+    if host.restricted_cores() > 0 && host.release < release::RESTRICTION_HIDES_NOTHING {
+        "which slurmctld logs as an error, and then gives out GPUs wrongly"
+    } else {
+        INVALID
     }
 }
 
-/// The counts of the `NodeName=` line.
+/// Compares the counts of CPUs, sockets and cores on the `NodeName=` line with the hardware.
 pub fn of_sockets(host: &Host, layout: &Layout) -> Option<Diagnosis> {
     let (name, declared, hardware) = (&host.cluster.name, layout.declared, layout.hardware);
     if declared.cpus > hardware.cpus && !host.overrides_hardware() {
@@ -62,29 +63,34 @@ pub fn of_list(setup: &Setup) -> Option<Diagnosis> {
         let message = format!("{}: {why}, {FATAL}", host.cluster.place(line));
         return Some(Diagnosis::fault(DoctorCheck::GresConf, message, USE_LINES));
     }
-    strange_file(setup)
+    bad_device_file(setup)
         .or_else(|| too_few(setup))
         .or_else(|| mismatch(setup))
 }
 
-fn strange_file(setup: &Setup) -> Option<Diagnosis> {
+/// Finds a device file in gres.conf that is missing, is not a GPU of this node, or is listed twice.
+fn bad_device_file(setup: &Setup) -> Option<Diagnosis> {
     let (host, listed) = (setup.host, &setup.gres.listed);
     let mut files = listed.iter().flat_map(|it| &it.files);
-    let missing = files.find(|file| host.is_live && !Path::new(file).exists());
-    let is_strange = |files: &&Vec<String>| {
-        // Which GPU a card's own file belongs to is not known here.
+    let missing = if host.is_live {
+        files.find(|file| !Path::new(file).exists())
+    } else {
+        None
+    };
+    let is_not_a_gpu = |files: &&Vec<String>| {
+        // It is not known here which GPU a /dev/dri/card file belongs to.
         host.shows_device_files()
             && files.iter().any(|file| !file.contains("card"))
             && devices::gpu_of(host.machine, files).is_none()
     };
-    let stranger = listed.iter().map(|it| &it.files).find(is_strange);
+    let not_a_gpu = listed.iter().map(|it| &it.files).find(is_not_a_gpu);
     let twice = setup.devices.iter().enumerate().find(|&(index, device)| {
         !setup.has_mig()
             && setup.devices[..index]
                 .iter()
                 .any(|it| it.file == device.file)
     });
-    let message = match (missing, stranger, twice) {
+    let message = match (missing, not_a_gpu, twice) {
         (Some(file), ..) => format!("gres.conf lists {file} and there is no such file, {FATAL}"),
         (_, Some(files), _) => {
             format!(
@@ -98,24 +104,23 @@ fn strange_file(setup: &Setup) -> Option<Diagnosis> {
     Some(Diagnosis::fault(DoctorCheck::GresOrder, message, USE_LINES))
 }
 
+/// Reports that slurmd finds fewer GPUs than slurm.conf declares, with the likeliest cause.
 fn too_few(setup: &Setup) -> Option<Diagnosis> {
     let (host, name) = (setup.host, &setup.host.cluster.name);
     let wanted: usize = setup.declared.iter().map(|it| it.count).sum();
-    let (found, real) = (
-        setup.devices.len(),
-        devices::runtime_order(host.machine).len(),
-    );
+    let found = setup.devices.len();
+    let real = devices::runtime_order(host.machine).len();
     let detected = Detected::of(host, setup.gres.detection);
     if found >= wanted {
         return None;
     }
     let counts = format!("slurm.conf gives {name} {wanted} GPUs and slurmd finds {found}");
-    let may_be_cut = match detected.by {
+    let may_be_partitioned = match detected.by {
         Some("nvml") => setup.has_mig() || (wanted > real && setup.declared[0].kind.is_none()),
         Some("oneapi") => wanted > real,
         _ => false,
     };
-    if may_be_cut {
+    if may_be_partitioned {
         let message = format!(
             "slurm.conf gives {name} {wanted} GPUs and it has {real} cards; MIG instances and tiles were not counted"
         );
@@ -159,21 +164,21 @@ fn too_few(setup: &Setup) -> Option<Diagnosis> {
     Some(Diagnosis::fault(check, message, USE_LINES))
 }
 
-/// slurmctld looks at types and links only where some GPU has cores.
+/// Finds a GPU whose type or links disagree with slurm.conf. slurmctld checks these only if some GPU has cores.
 fn mismatch(setup: &Setup) -> Option<Diagnosis> {
     let (host, devices) = (setup.host, &setup.devices);
-    devices.iter().find(|device| device.cores.is_some())?;
+    if devices.iter().all(|device| device.cores.is_none()) {
+        return None;
+    }
     let message = devices.iter().find_map(|device| {
         let Device { file, links, .. } = device;
         if *links > devices.len() && !setup.has_mig() {
-            let (source, count) = (
-                if device.is_detected {
-                    "AutoDetect"
-                } else {
-                    "Links="
-                },
-                devices.len(),
-            );
+            let source = if device.is_detected {
+                "AutoDetect"
+            } else {
+                "Links="
+            };
+            let count = devices.len();
             return Some(format!(
                 "{source} links {file} with {links} GPUs and slurm.conf has {count}"
             ));
@@ -197,8 +202,10 @@ pub fn idle_detection(setup: &Setup) -> Option<Diagnosis> {
 pub fn refusal_of_cores(host: &Host, layout: &Layout, value: &str) -> Option<String> {
     let (geometry, all) = (layout.registered, layout.all());
     let size = geometry.per_socket;
+    if host.release < release::WHOLE_SOCKETS {
+        return None;
+    }
     match value.parse::<CpuSet>() {
-        _ if host.release < release::WHOLE_SOCKETS => None,
         Ok(cores) if cores == all => None,
         Ok(cores) if !cores.is_subset(&all) => Some(format!("beyond Slurm's cores {all}")),
         Ok(cores) if geometry.widen(&cores) != cores => Some(format!(
@@ -217,9 +224,10 @@ pub fn of_cores(setup: &Setup) -> Option<Diagnosis> {
     let (host, layout) = (setup.host, setup.layout);
     let of_gpus = setup.devices.iter().filter_map(|device| {
         let (file, cores) = (&device.file, device.cores.as_deref()?);
-        Some(match device.is_detected {
-            true => (format!("AutoDetect gives {file}"), cores),
-            false => (format!("{file} has"), cores),
+        Some(if device.is_detected {
+            (format!("AutoDetect gives {file}"), cores)
+        } else {
+            (format!("{file} has"), cores)
         })
     });
     let others = setup.gres.other_lines(&host.record).into_iter();
@@ -232,7 +240,7 @@ pub fn of_cores(setup: &Setup) -> Option<Diagnosis> {
     })
 }
 
-/// `RestrictedCoresPerGPU=` needs that many cores of its own for each GPU.
+/// Checks `RestrictedCoresPerGPU=count`, which needs `count` separate cores for each GPU.
 pub fn of_restriction(setup: &Setup, count: u32) -> Option<Diagnosis> {
     if count == 0 || setup.host.release < release::RESTRICTED_CORES {
         return None;

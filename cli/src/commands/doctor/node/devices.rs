@@ -13,15 +13,17 @@ use super::layout::Layout;
 pub struct Device<'a> {
     /// Its device file, or the first of them.
     pub file: String,
-    /// `None` if that is no GPU of the machine, or the machine does not show its files.
+    /// `None` if the file belongs to no GPU of the machine, or the machine does not show its device files.
     pub gpu: Option<&'a Gpu>,
-    /// Its type as slurm.conf spells it, and as slurmd reports it.
+    /// Its type as slurm.conf spells it.
     pub declared_kind: Option<&'a str>,
+    /// Its type as slurmd reports it.
     pub kind: Option<&'a str>,
     /// The value of `Cores=`.
     pub cores: Option<String>,
-    /// How many GPUs its `Links=` speaks of.
+    /// The number of entries in its `Links=`, which has one for each GPU.
     pub links: usize,
+    /// Whether `AutoDetect` found it.
     pub is_detected: bool,
 }
 
@@ -65,14 +67,14 @@ pub fn is_of_type(gpu: &Gpu, kind: &str) -> Option<bool> {
     }
 }
 
-/// What `AutoDetect` comes to on this node.
+/// The result of `AutoDetect` on this node.
 #[derive(Debug, Clone, Default)]
 pub struct Detected<'a> {
-    /// The way that Slurm takes: `full` is one of the others.
+    /// The method of detection that Slurm uses, such as `nvml`. `full` is resolved to the method that it picks.
     pub by: Option<&'static str>,
-    /// In the order that Slurm numbers them.
+    /// The detected GPUs, in the order that Slurm numbers them.
     pub gpus: Vec<&'a Gpu>,
-    /// Why it finds nothing, although gres.conf asks for it.
+    /// Why detection finds nothing, although gres.conf asks for it.
     pub failure: Option<String>,
 }
 
@@ -86,9 +88,8 @@ impl<'a> Detected<'a> {
             Detection::Off => return Self::default(),
             Detection::By(word) => word,
             Detection::Unknown(word) => {
-                let (release, words) =
-                    (host.release, Vec::from_iter(Detection::words(host.release)));
-                let words = words.join(", ");
+                let release = host.release;
+                let words = Vec::from_iter(Detection::words(release)).join(", ");
                 return failed(format!(
                     "Slurm {release} has no AutoDetect={word} (only {words})"
                 ));
@@ -127,16 +128,16 @@ impl<'a> Detected<'a> {
     }
 }
 
-/// slurmd's report, by GRES index.
+/// The GPUs that slurmd would report, by GRES index.
 pub fn reported<'a>(
     host: &Host<'a>,
     layout: &Layout,
     declared: &[Declared<'a>],
     gres: &Gres<'a>,
 ) -> Vec<Device<'a>> {
-    let slots = fill(declared, &gres.listed);
+    let slots = pair_with_gres_conf(declared, &gres.listed);
     let detected = Detected::of(host, gres.detection);
-    let as_listed = |&(declared_kind, listed): &Slot<'a, '_>| {
+    let as_listed = |&(declared_kind, listed): &DeclaredGpu<'a, '_>| {
         let listed = listed?;
         let has_self = |links: &&str| links.split(',').filter(|&it| it == "-1").count() == 1;
         Some(Device {
@@ -194,10 +195,13 @@ pub fn reported<'a>(
 }
 
 /// One GPU that slurm.conf promises: its type, and the entry of gres.conf that stands for it.
-type Slot<'a, 'b> = (Option<&'a str>, Option<&'b Listed<'a>>);
+type DeclaredGpu<'a, 'b> = (Option<&'a str>, Option<&'b Listed<'a>>);
 
 /// Each type in slurm.conf takes gres.conf's entries of that type, in order. The rest are dropped.
-fn fill<'a, 'b>(declared: &[Declared<'a>], listed: &'b [Listed<'a>]) -> Vec<Slot<'a, 'b>> {
+fn pair_with_gres_conf<'a, 'b>(
+    declared: &[Declared<'a>],
+    listed: &'b [Listed<'a>],
+) -> Vec<DeclaredGpu<'a, 'b>> {
     let mut left: Vec<&Listed> = listed.iter().collect();
     let kinds = declared
         .iter()

@@ -26,7 +26,9 @@ pub fn declared<'a>(record: &ConfRecord<'a>) -> Vec<Declared<'a>> {
         // A socket list may follow, as `scontrol show node` prints it.
         let mut parts: Vec<&str> = text.split('(').next()?.split(':').collect();
         let count = parts.last()?.parse::<usize>().ok();
-        parts.truncate(parts.len() - usize::from(count.is_some()));
+        if count.is_some() {
+            parts.pop();
+        }
         parts.retain(|&part| part != "no_consume");
         (parts.first() == Some(&"gpu")).then(|| Declared {
             kind: parts.get(1).copied(),
@@ -72,7 +74,7 @@ impl<'a> Detection<'a> {
 /// One GPU that a line of gres.conf lists.
 #[derive(Debug, Clone)]
 pub struct Listed<'a> {
-    /// One, or those of `MultipleFiles=`, or none.
+    /// Its device files: one from `File=`, several from `MultipleFiles=`, or none.
     pub files: Vec<String>,
     pub kind: Option<&'a str>,
     pub cores: Option<&'a str>,
@@ -112,7 +114,8 @@ impl<'a> Gres<'a> {
             head(line, "NodeName").is_some_and(|it| hostlist::contains(it, name))
         };
         let own = file.iter().filter(names_host);
-        // A node's own word beats the global one, wherever it stands, if Slurm knows it.
+        // A node's own `AutoDetect=` overrides the global one, wherever it is in the file, if Slurm knows its
+        // value.
         let words = own.clone().filter_map(|line| field(line, "AutoDetect"));
         let words = words.chain(setting(file, "AutoDetect").map(|(_, word)| word));
         let detection = (words.map(|word| Detection::parse(word, host.release)))
@@ -131,16 +134,16 @@ impl<'a> Gres<'a> {
         self.lines.iter().copied().filter(|line| is_gpu_line(line))
     }
 
-    /// The same, had no GPU been given `Cores=`.
+    /// A copy in which no GPU has `Cores=`.
     pub fn without_cores(&self) -> Self {
         let mut gres = self.clone();
-        gres.listed
-            .iter_mut()
-            .for_each(|listed| listed.cores = None);
+        for listed in &mut gres.listed {
+            listed.cores = None;
+        }
         gres
     }
 
-    /// The same without the lines of other resources.
+    /// A copy without the lines of other resources.
     pub fn only_gpus(&self) -> Self {
         let mut gres = self.clone();
         gres.lines.retain(|line| is_about_gpus(line));
@@ -211,8 +214,8 @@ fn flags(line: &ConfLine) -> Option<BTreeSet<String>> {
     Some(list.split(',').map(Into::into).collect())
 }
 
-/// Whether a GPU's `Flags=` contradict those of the earlier lines, which it then replaces. No words
-/// stand for Slurm's default, which is every vendor's variable.
+/// Whether a GPU's `Flags=` contradict `earlier`, the flags of the earlier lines. The line's flags then replace
+/// `earlier`. An empty set means Slurm's default, which is to set every vendor's variable.
 fn flags_clash(line: &ConfLine, earlier: &mut Option<BTreeSet<String>>, release: Release) -> bool {
     let Some(mut words) = flags(line) else {
         earlier.get_or_insert_default();
@@ -227,7 +230,7 @@ fn flags_clash(line: &ConfLine, earlier: &mut Option<BTreeSet<String>>, release:
         .is_some_and(|earlier| earlier != words)
 }
 
-/// What slurmd will not stand in a GPU's line, given the node's first.
+/// Why slurmd rejects a GPU's line, if it does. `first` is the node's first GPU line.
 fn mistake(
     line: &ConfLine,
     first: &ConfLine,

@@ -16,12 +16,15 @@ pub enum SocketKind {
 }
 
 impl SocketKind {
-    /// From a list of slurmd's parameters. Slurm lets the cache win where both are named.
+    /// The kind that a list of slurmd's parameters names. If the list names both, Slurm uses the L3 cache.
     pub fn named_in(parameters: &str) -> Self {
         let parameters = parameters.to_lowercase();
-        let mut kinds = [Self::L3, Self::Numa].into_iter();
-        let named = kinds.find(|kind| kind.parameter().is_some_and(|it| parameters.contains(it)));
-        named.unwrap_or(Self::Package)
+        for kind in [Self::L3, Self::Numa] {
+            if kind.parameter().is_some_and(|it| parameters.contains(it)) {
+                return kind;
+            }
+        }
+        Self::Package
     }
 
     pub fn parameter(self) -> Option<&'static str> {
@@ -32,7 +35,7 @@ impl SocketKind {
         }
     }
 
-    /// Whether all have equally many cores, as Slurm takes for granted.
+    /// Whether all sockets of this kind have the same number of cores, which Slurm assumes.
     pub fn is_even(self, machine: &Node) -> bool {
         self.sizes(machine)
             .windows(2)
@@ -51,8 +54,8 @@ impl SocketKind {
     }
 }
 
-/// Says so if a NUMA node has a part of a socket and cores outside it too. slurmd reads the machine
-/// through hwloc, which calls such a tree invalid, and keeps only the sockets.
+/// Describes a NUMA node that has a part of a socket and also cores outside that socket, if there is one. slurmd
+/// reads the machine through hwloc, which calls such a tree invalid and keeps only the sockets.
 pub fn crossed_sockets(machine: &Node) -> Option<String> {
     let cores = &machine.cores;
     let is_crossing = |core: &&Core| {
@@ -79,7 +82,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// With the counts that the line leaves out filled in. `None` if they are beyond any machine.
+    /// The counts of a line, with those that it leaves out filled in. `None` if they exceed any real machine.
     pub fn declared(record: &ConfRecord) -> Option<Self> {
         let number = |key| record.number(key).map(|count| count.max(1));
         let boards = number("Boards").unwrap_or(1);
@@ -146,9 +149,9 @@ impl std::fmt::Display for Geometry {
     }
 }
 
-/// slurmd takes as many threads of each core as the node has for every core, which is fewer than
-/// most cores have once a CPU is offline. Where that leaves a place empty, or gives a number that is
-/// not below the count of CPUs, Slurm's number stands for the kernel's.
+/// The kernel's number for each of Slurm's CPUs. slurmd takes the same number of threads from every core. Once a
+/// CPU is offline, that is fewer than most cores have. If a core lacks the thread, or the kernel's number is not
+/// below the count of CPUs, slurmd uses Slurm's own number instead.
 fn kernel_numbers(machine: &Node, hardware: Geometry) -> Vec<u32> {
     let cores = machine.in_slurms_order();
     let number = |cpu: u32| {
@@ -162,7 +165,7 @@ fn kernel_numbers(machine: &Node, hardware: Geometry) -> Vec<u32> {
     (0..hardware.cpus).map(number).collect()
 }
 
-/// A node's cores in Slurm's eyes, under one set of settings.
+/// A node's cores as Slurm sees them, under one set of settings.
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub kind: SocketKind,
@@ -180,7 +183,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(host: &Host, declared: Geometry, kind: SocketKind) -> Self {
         let hardware = Geometry::of_hardware(host.machine, kind);
-        let is_cut_otherwise =
+        let only_sockets_differ =
             declared.cores() == hardware.cores() && declared.sockets != hardware.sockets;
         let hardware_overrules =
             host.release < release::NODE_PARAMETERS && host.cluster.allocates_cores(host.release);
@@ -196,7 +199,7 @@ impl Layout {
             layout.stride = 1;
         } else if !host.overrides_hardware() && declared.cpus > hardware.cpus {
             layout.registered = hardware;
-        } else if !host.overrides_hardware() && is_cut_otherwise && hardware_overrules {
+        } else if !host.overrides_hardware() && only_sockets_differ && hardware_overrules {
             layout.registered.sockets = hardware.sockets;
             layout.registered.per_socket = hardware.per_socket;
         }
@@ -206,7 +209,7 @@ impl Layout {
         layout
     }
 
-    /// What comes of a line that gives only `CPUs=`.
+    /// Whether Slurm takes each thread for a socket, as it does for a line that gives only `CPUs=`.
     pub fn counts_threads_as_sockets(&self) -> bool {
         let Geometry {
             sockets,
@@ -224,6 +227,7 @@ impl Layout {
             && self.stride == self.hardware.threads
     }
 
+    /// All the cores that slurmd reports.
     pub fn all(&self) -> CpuSet {
         (0..self.registered.cores()).collect()
     }
@@ -234,15 +238,15 @@ impl Layout {
         (first..first + self.registered.threads).map(|cpu| cpu % self.cpus.len() as u32)
     }
 
-    /// Slurm's cores that have any of the kernel's CPUs.
+    /// Slurm's cores that hold any of these CPUs, which are in the kernel's numbering.
     pub fn cores_of(&self, cpus: &CpuSet) -> CpuSet {
         let has =
             |core: &u32| (self.threads_of(*core)).any(|it| cpus.contains(self.cpus[it as usize]));
         (0..self.registered.cores()).filter(has).collect()
     }
 
-    /// The same as `AutoDetect` works it out. Where slurm.conf declares too few threads, it
-    /// overlooks the kernel's CPUs whose numbers are not also Slurm's.
+    /// Like [`Self::cores_of`], but as `AutoDetect` works it out. If slurm.conf declares too few threads,
+    /// `AutoDetect` overlooks each CPU whose kernel number is not also one of Slurm's CPU numbers.
     pub fn detected_cores_of(&self, cpus: &CpuSet) -> CpuSet {
         let cores = 0..self.registered.cores();
         let seen: CpuSet = cores.flat_map(|core| self.threads_of(core)).collect();

@@ -27,21 +27,22 @@ pub struct Host<'a> {
     pub cluster: &'a Cluster,
     /// Its `NodeName=` line.
     pub record: ConfRecord<'a>,
-    /// With the TOML's corrections.
+    /// The machine with the TOML's corrections.
     pub machine: &'a Node,
-    /// Without them, as Slurm detects it.
+    /// The machine without those corrections, as Slurm detects it.
     pub firmware: &'a Node,
     pub release: Release,
-    /// Whether it is the machine that this runs on, so that its `/dev` and its Slurm can be seen.
+    /// Whether doctor runs on this machine, and so can see its `/dev` and its installed Slurm.
     pub is_live: bool,
 }
 
 impl<'a> Host<'a> {
     /// The node's own `Parameters=`, where the release has them.
     pub fn own_parameters(&self) -> &'a str {
-        let own = self.record.get("Parameters");
-        own.filter(|_| self.release >= release::NODE_PARAMETERS)
-            .unwrap_or("")
+        if self.release < release::NODE_PARAMETERS {
+            return "";
+        }
+        self.record.get("Parameters").unwrap_or("")
     }
 
     pub fn cluster_parameters(&self) -> &'a str {
@@ -71,7 +72,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Whether a job may get a part of the node. One that is in no partition yet may come to be so.
+    /// Whether a job may get a part of the node. A node in no partition counts as shared if Slurm allocates cores.
     pub fn is_shared(&self) -> bool {
         !self.cluster.sharing_partitions(self.release).is_empty()
             || (self.cluster.partitions().is_empty() && self.cluster.allocates_cores(self.release))
@@ -88,9 +89,11 @@ impl<'a> Host<'a> {
         let is_of_release = |directory: &Path| {
             release::of_plugin(&directory.join("gpu_generic.so")) == Ok(vec![self.release])
         };
-        let is_the_nodes = self.is_live || self.cluster.value("PluginDir").is_some();
-        (is_the_nodes && directories().any(is_of_release))
-            .then(|| directories().any(|directory| directory.join(name).exists()))
+        let sees_nodes_plugins = self.is_live || self.cluster.value("PluginDir").is_some();
+        if !sees_nodes_plugins || !directories().any(is_of_release) {
+            return None;
+        }
+        Some(directories().any(|directory| directory.join(name).exists()))
     }
 
     /// Slurm's cores on a GPU's NUMA nodes. Empty if those are unknown.
@@ -114,7 +117,7 @@ impl<'a> Host<'a> {
     }
 }
 
-/// A node's GPUs under one set of lines: today's, or some that might be offered.
+/// A node's GPUs under one set of configuration lines: the current ones, or ones that doctor may suggest.
 pub struct Setup<'h, 'a> {
     pub host: &'h Host<'a>,
     pub layout: &'h Layout,
@@ -153,11 +156,15 @@ impl<'h, 'a> Setup<'h, 'a> {
             || files.any(|file| file.contains("nvidia-caps"))
     }
 
-    /// The way of detection through which Slurm names this node's GPUs by UUID, if it does.
+    /// The `AutoDetect` method through which Slurm names this node's GPUs by UUID, if it does.
     pub fn source_of_uuids(&self) -> Option<&'static str> {
         let way = devices::Detected::of(self.host, self.gres.detection).by?;
-        (["nvml", "nvidia"].contains(&way) && self.gres.asks_for_uuids(self.host.release))
-            .then_some(way)
+        let has_uuids = ["nvml", "nvidia"].contains(&way);
+        if has_uuids && self.gres.asks_for_uuids(self.host.release) {
+            Some(way)
+        } else {
+            None
+        }
     }
 
     /// What is wrong with the GPUs' lines. `best` is the finest layout that Slurm could be given.
@@ -186,7 +193,8 @@ pub fn check(host: &Host) -> Vec<Diagnosis> {
             )];
         }
     };
-    let (declared, gres) = (gres::declared(&host.record), Gres::of(host));
+    let declared = gres::declared(&host.record);
+    let gres = Gres::of(host);
     let setup = Setup::new(host, &layout, &declared, &gres);
     let mut findings = Vec::from_iter(acceptance::of_sockets(host, &layout));
     if declared.is_empty() {
@@ -212,12 +220,13 @@ pub fn check(host: &Host) -> Vec<Diagnosis> {
 
 /// Each GPU's device file, by GRES index, if each index is one whole GPU.
 pub fn device_files(host: &Host) -> Option<Vec<String>> {
-    let (layout, declared, gres) = (
-        host.layout().ok()?,
-        gres::declared(&host.record),
-        Gres::of(host),
-    );
+    let layout = host.layout().ok()?;
+    let declared = gres::declared(&host.record);
+    let gres = Gres::of(host);
     let setup = Setup::new(host, &layout, &declared, &gres);
     let file = |it: &Device| it.gpu.and_then(Gpu::device_file).unwrap_or(it.file.clone());
-    (!setup.has_mig()).then(|| setup.devices.iter().map(file).collect())
+    if setup.has_mig() {
+        return None;
+    }
+    Some(setup.devices.iter().map(file).collect())
 }

@@ -14,16 +14,21 @@ use crate::commands::doctor::release;
 /// the admin set low on purpose is kept.
 pub fn true_layout(host: &Host, now: &Layout, kind: SocketKind) -> Layout {
     let hardware = Geometry::of_hardware(host.machine, kind);
-    let threads = match now.has_real_cores() {
-        true => now.declared.threads,
-        false => hardware.threads,
+    let threads = if now.has_real_cores() {
+        now.declared.threads
+    } else {
+        hardware.threads
     };
-    let cpus = match now.declared.cpus == hardware.cores() {
-        true => hardware.cores(),
-        false => hardware.cores() * threads,
+    let cpus = if now.declared.cpus == hardware.cores() {
+        hardware.cores()
+    } else {
+        hardware.cores() * threads
     };
-    let mut geometry = hardware;
-    (geometry.cpus, geometry.threads) = (cpus, threads);
+    let geometry = Geometry {
+        cpus,
+        threads,
+        ..hardware
+    };
     Layout::new(host, geometry, kind)
 }
 
@@ -42,9 +47,12 @@ pub fn obstacle_to_numa_sockets(host: &Host) -> Option<String> {
         return Some("sockets must be equal, and the NUMA nodes are not".into());
     }
     let has_others = host.cluster.records("NodeName").len() > 1;
-    (SocketKind::named_in(host.cluster_parameters()) == SocketKind::L3 && has_others).then(|| {
-        "l3cache_as_socket in SlurmdParameters wins, and other nodes may depend on it".into()
-    })
+    if SocketKind::named_in(host.cluster_parameters()) == SocketKind::L3 && has_others {
+        return Some(
+            "l3cache_as_socket in SlurmdParameters wins, and other nodes may depend on it".into(),
+        );
+    }
+    None
 }
 
 /// The layout to aim for. Sockets change only where jobs share the node and need finer ones, or
@@ -56,17 +64,19 @@ pub fn best_layout(host: &Host, now: &Layout) -> Layout {
     if is_on_purpose || has_no_cure {
         return now.clone();
     }
-    let [same, numa] = [now.kind, SocketKind::Numa].map(|kind| true_layout(host, now, kind));
-    let is_meant = now.declared.sockets == numa.declared.sockets && now.has_real_cores();
-    let is_wanted = (host.is_shared() || is_meant) && !is_fine_enough(host, &same);
-    match is_wanted && obstacle_to_numa_sockets(host).is_none() {
-        true => numa,
-        false => same,
+    let same = true_layout(host, now, now.kind);
+    let numa = true_layout(host, now, SocketKind::Numa);
+    let counts_numa_nodes = now.declared.sockets == numa.declared.sockets && now.has_real_cores();
+    let is_wanted = (host.is_shared() || counts_numa_nodes) && !is_fine_enough(host, &same);
+    if is_wanted && obstacle_to_numa_sockets(host).is_none() {
+        numa
+    } else {
+        same
     }
 }
 
-/// The GPUs in the order nearest to the runtime's that Slurm can have. It numbers one type after
-/// another, so those of a type stay together.
+/// Sorts GPUs as close to the runtime's order as Slurm allows. Slurm numbers one type after another, so the GPUs of
+/// a type stay together.
 pub fn best_order<'a, T>(
     host: &Host,
     items: &mut [T],
@@ -79,8 +89,8 @@ pub fn best_order<'a, T>(
     items.sort_by_cached_key(|item| kinds.iter().position(|&kind| kind == key(item).1));
 }
 
-/// Slurm writes its own GPU numbers into `CUDA_VISIBLE_DEVICES` and the like, unless a device
-/// cgroup hides the other GPUs, or it writes UUIDs.
+/// Checks that Slurm numbers the GPUs as the runtime does. Slurm writes its own GPU numbers into
+/// `CUDA_VISIBLE_DEVICES` and the like, unless a device cgroup hides the other GPUs or Slurm writes UUIDs.
 pub fn of_order(setup: &Setup) -> Option<Diagnosis> {
     let (host, devices) = (setup.host, &setup.devices);
     // A MIG instance's number is not its GPU's.
@@ -93,30 +103,32 @@ pub fn of_order(setup: &Setup) -> Option<Diagnosis> {
     let is_confined = setup.is_confined;
     let mut best = devices.clone();
     best_order(host, &mut best, |it| (it.gpu, it.declared_kind));
-    let expected = match is_confined {
-        true => best.iter().filter_map(|device| device.gpu).collect(),
-        false => runtime_order(host.machine),
+    let expected = if is_confined {
+        best.iter().filter_map(|device| device.gpu).collect()
+    } else {
+        runtime_order(host.machine)
     };
     let mut pairs = devices.iter().zip(expected).enumerate();
     let (index, (device, gpu)) = pairs.find(|(_, (device, gpu))| device.gpu != Some(gpu))?;
     let (slurm, runtime) = (&device.file, gpu.device_file()?);
     let message = format!("Slurm's GPU {index} is {slurm}, but the runtime's is {runtime}");
-    Some(match is_confined || are_interchangeable(setup) {
-        true => Diagnosis::advice(
+    Some(if is_confined || are_interchangeable(setup) {
+        Diagnosis::advice(
             DoctorCheck::GresOrder,
             format!("{message}, so SLURM_JOB_GPUS and --gpu-bind's maps count in another order"),
             USE_LINES,
-        ),
-        false => Diagnosis::fault(
+        )
+    } else {
+        Diagnosis::fault(
             DoctorCheck::GresOrder,
             format!("{message}; without ConstrainDevices, a job is pointed at another job's GPU"),
             USE_LINES,
-        ),
+        )
     })
 }
 
-/// Whether Slurm has every GPU, and nothing that it says of one matters more than of another. In
-/// any order, its numbers then give each job as many GPUs of its own.
+/// Whether Slurm has every GPU, and no type, link or binding to cores sets one apart from another. In that case
+/// each job gets the right number of GPUs to itself, in whatever order Slurm numbers them.
 fn are_interchangeable(setup: &Setup) -> bool {
     let (cluster, devices) = (setup.host.cluster, &setup.devices);
     let binds_cpus =
@@ -127,19 +139,24 @@ fn are_interchangeable(setup: &Setup) -> bool {
     devices.len() == runtime_order(setup.host.machine).len() && devices.iter().all(is_plain)
 }
 
-/// The worst thing to say of `Cores=`, for the first GPU that has it.
+/// The most serious finding about the GPUs' `Cores=`. If several GPUs share that level, it is the first one's.
 pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Diagnosis> {
     let (host, layout) = (setup.host, setup.layout);
     let is_shared = host.is_shared();
     let judge = |device: &Device| {
         let (file, gpu) = (&device.file, device.gpu?);
-        let near = Some(host.near(layout, gpu)).filter(|near| !near.is_empty())?;
+        let near = host.near(layout, gpu);
+        if near.is_empty() {
+            return None;
+        }
         let advice = |why: String| Some(Diagnosis::advice(DoctorCheck::GresCores, why, USE_LINES));
         let attainable = best.declared.widen(&host.near(best, gpu));
         let Some(value) = &device.cores else {
             let matters = is_shared && attainable != best.all();
-            return advice(format!("{file} has no Cores=, so its jobs get any cores"))
-                .filter(|_| matters);
+            if !matters {
+                return None;
+            }
+            return advice(format!("{file} has no Cores=, so its jobs get any cores"));
         };
         let stated = value.parse::<CpuSet>().ok();
         let Some(stated) = stated.filter(|stated| stated.is_subset(&layout.all())) else {
@@ -157,16 +174,18 @@ pub fn of_cores(setup: &Setup, best: &Layout) -> Option<Diagnosis> {
         let whole = layout.declared.widen(&stated);
         let could_be_nearer =
             attainable == host.near(best, gpu) || !whole.is_subset(&layout.declared.widen(&near));
-        advice(format!(
-            "{file} is near cores {near}, but Slurm gives its jobs any of {whole}"
-        ))
-        .filter(|_| is_shared && !whole.is_subset(&near) && could_be_nearer)
+        if is_shared && !whole.is_subset(&near) && could_be_nearer {
+            return advice(format!(
+                "{file} is near cores {near}, but Slurm gives its jobs any of {whole}"
+            ));
+        }
+        None
     };
     let findings = setup.devices.iter().filter_map(judge);
     findings.min_by_key(|finding| finding.level)
 }
 
-/// What the checks above had to pass over.
+/// A finding for each thing that the checks above could not judge.
 pub fn blind_spots(setup: &Setup) -> Vec<Diagnosis> {
     let host = setup.host;
     let mut findings = Vec::new();
@@ -194,7 +213,7 @@ pub fn blind_spots(setup: &Setup) -> Vec<Diagnosis> {
         ));
     } else if let Some(Device { file, .. }) = card {
         findings.push(Diagnosis::unjudged(
-            format!("which GPU {file} is was not worked out, so gres.conf's order and Cores= were not compared with it"),
+            format!("doctor cannot tell which GPU {file} belongs to, so gres.conf's order and Cores= were not compared with it"),
             "list the GPU's /dev/dri/renderD file, which is the one that its runtime opens",
         ));
     }
