@@ -29,7 +29,9 @@ impl FromStr for JobName {
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
-        self.element
-            .map_or(Ok(()), |element| write!(f, "_{element}"))
+        if let Some(element) = self.element {
+            write!(f, "_{element}")?;
+        }
+        Ok(())
     }
 }

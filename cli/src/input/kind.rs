@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::capture::{Capture, archive};
 use super::{file, lookalike, lstopo, xml};
 
+/// The source of the machine, once `--node` has been opened.
 #[derive(Debug)]
 pub enum Opened {
     Live,
@@ -23,8 +24,9 @@ pub fn open(path: &Path) -> Result<Opened, String> {
         return archive::read(&bytes).map(Opened::Capture);
     }
     let text = xml::decode(&bytes);
-    match lstopo::is_export(&text) {
-        true => lstopo::read(&text).map(|export| Opened::Export(export.into())),
-        false => Err(lookalike::refusal(&bytes)),
+    if lstopo::is_export(&text) {
+        lstopo::read(&text).map(|export| Opened::Export(export.into()))
+    } else {
+        Err(lookalike::refusal(&bytes))
     }
 }

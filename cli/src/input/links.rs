@@ -107,15 +107,16 @@ pub fn counts(node: &Node, peers: &NvidiaPeers) -> NvLinkCounts {
         .collect()
 }
 
-/// The answer that an earlier release's capture stands for. A verdict asks only whether there is a
-/// link, so one stands for all.
+/// Rebuilds NVML's answer from the counts in an earlier release's capture. A verdict asks only whether two GPUs
+/// have a link, so each pair gets at most one.
 pub fn peers_from_counts(counts: &NvLinkCounts) -> NvidiaPeers {
     let mut ends: BTreeMap<PciAddress, Vec<FarEnd>> = BTreeMap::new();
     for &(a, b, count) in counts {
         for (from, to) in [(a, b), (b, a)] {
-            ends.entry(from)
-                .or_default()
-                .extend((count > 0).then_some(FarEnd::Device(to)));
+            let far_ends = ends.entry(from).or_default();
+            if count > 0 {
+                far_ends.push(FarEnd::Device(to));
+            }
         }
     }
     NvidiaPeers {

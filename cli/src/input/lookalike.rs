@@ -1,4 +1,5 @@
-//! Files that people take for a description of a machine. They are only named, never read.
+//! Files that people mistake for a description of a machine. They are recognised for the error message, and never
+//! parsed.
 
 use super::xml;
 
@@ -14,7 +15,7 @@ pub struct Lookalike {
     pub remedy: &'static str,
 }
 
-/// By their first bytes.
+/// Binary files, recognised by their first bytes. Each row also has the name of the kind, and the remedy.
 const BINARY: [(&[&[u8]], &str, &str); 2] = [
     (
         &[b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"],
@@ -28,7 +29,8 @@ const BINARY: [(&[&[u8]], &str, &str); 2] = [
     ),
 ];
 
-/// By any of their words, since what people paste is often only a part. The first match counts.
+/// Text files, recognised by any one of their phrases, since people often paste only a part. The first match
+/// counts.
 #[rustfmt::skip]
 const TEXT: [(&[&str], &str, &str); 13] = [
     (&["<html"], "a web page", "download the raw file that it shows"),
@@ -46,7 +48,7 @@ const TEXT: [(&[&str], &str, &str); 13] = [
     (&["[devices", "[nic", "[prolog"], "a site's TOML", "give it to --config"),
 ];
 
-/// What a file is, if it is of a known kind. Ask only once the file has failed to open.
+/// What a file is, if it is of a known kind. Call this only for a file that could not be read as a machine.
 pub fn recognise(bytes: &[u8]) -> Option<Lookalike> {
     let binary = BINARY
         .iter()

@@ -44,7 +44,7 @@ pub fn network_for(source: &Source, node: &Node) -> Network {
     )
 }
 
-/// The GPUs that this process can open. Another machine's have no device files here, so all count.
+/// The GPUs that this process can open. With `--node` there are no device files to test, so every GPU counts.
 pub fn openable(source: &Source, node: &Node) -> Option<Vec<GpuIndex>> {
     match source.node {
         Some(_) => Some(node.gpu_indices().collect()),

@@ -15,7 +15,8 @@ pub static ARGUMENTS: LazyLock<Arguments> = LazyLock::new(|| Plugstack::of_this_
 /// Reads the value of `--gpu-affinity`. For `help` it prints the words and ends the program.
 pub fn parse_spec(text: &str) -> Result<Spec, String> {
     if let Some(help) = Spec::help(text) {
-        std::process::exit(outcome::print(&help).map_or(2, |()| 0));
+        let code = if outcome::print(&help).is_ok() { 0 } else { 2 };
+        std::process::exit(code);
     }
     text.parse::<Spec>().map_err(|error| error.to_string())
 }

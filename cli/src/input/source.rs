@@ -17,10 +17,10 @@ use crate::input::kind::{Opened, open};
 use crate::input::links::{self, Links, nvidia_pairs};
 use crate::outcome::{self, Failure};
 
-/// How long NVML is waited for where its answer only adds detail, or the driver is known to be stuck.
+/// The timeout for NVML if its answer only adds detail, or if the driver is known to be stuck.
 const NVML_SHORT_LIMIT: Duration = Duration::from_secs(3);
-/// How long it is waited for where a verdict rests on it. Without persistence mode it starts every
-/// GPU, which can take half a minute.
+/// The timeout for NVML if a verdict depends on its answer. Without persistence mode NVML starts every GPU, which
+/// can take half a minute.
 const NVML_LONG_LIMIT: Duration = Duration::from_secs(60);
 
 /// The options that every command shares.
@@ -86,7 +86,7 @@ impl Source {
         )
     }
 
-    /// The files that the machine's drivers have withheld so far, if there are any.
+    /// The files whose drivers have not answered in time so far, if there are any.
     pub fn timeout(&self) -> Option<DriverTimeout> {
         self.reader.get()?.timeout()
     }
@@ -146,11 +146,13 @@ impl Source {
 
     /// Why the machine looks smaller than it is, if it comes from an export that was made inside a job.
     pub fn partial(&self) -> Option<&'static str> {
-        matches!(self.opened(), Ok(Opened::Export(export)) if export.partial)
-            .then_some(super::lstopo::PARTIAL)
+        match self.opened() {
+            Ok(Opened::Export(export)) if export.partial => Some(super::lstopo::PARTIAL),
+            _ => None,
+        }
     }
 
-    /// Bad input, named by where the machine came from.
+    /// A failure for bad input. Its message starts with the path that `--node` gave, if there is one.
     pub fn bad(&self, why: impl std::fmt::Display) -> Failure {
         match &self.node {
             Some(path) => Failure::input(format!("{}: {why}", path.display())),

@@ -21,7 +21,8 @@ pub const UNPACKED_BYTES: usize = 64 << 20;
 /// The longest path or link. In sysfs they stay under 300 bytes.
 const PATH_BYTES: usize = 1024;
 
-/// What a tar cannot hold. Unknown keys are ignored, so a later release may add some.
+/// The contents of `capture.json`: the facts that a tar cannot hold. Unknown keys are ignored, so a later release
+/// may add some.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     format: u64,
@@ -70,12 +71,10 @@ pub fn write(capture: &Capture) -> io::Result<Vec<u8>> {
         nvidia_peers: capture.nvidia_peers.clone(),
         rules: capture.rules,
     };
-    let manifest = (
-        MANIFEST.to_owned(),
-        Entry::File(serde_json::to_vec(&manifest)?),
-    );
+    let manifest_path = MANIFEST.to_owned();
+    let manifest = Entry::File(serde_json::to_vec(&manifest)?);
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-    for (path, entry) in [(&manifest.0, &manifest.1)]
+    for (path, entry) in [(&manifest_path, &manifest)]
         .into_iter()
         .chain(&capture.files.0)
     {
@@ -109,9 +108,10 @@ fn header(kind: EntryType, size: usize) -> Header {
 
 /// Opens a capture.
 pub fn read(packed: &[u8]) -> Result<Capture, String> {
-    let mut files = match is_tar(packed) {
-        true => entries(packed)?,
-        false => entries(&gunzip(packed)?)?,
+    let mut files = if is_tar(packed) {
+        entries(packed)?
+    } else {
+        entries(&gunzip(packed)?)?
     };
     let Some(Entry::File(manifest)) = files.0.remove(MANIFEST) else {
         return Err(format!(
@@ -145,9 +145,10 @@ fn gunzip(packed: &[u8]) -> Result<Vec<u8>, String> {
             UNPACKED_BYTES >> 20
         ));
     }
-    match is_tar(&tar) {
-        true => Ok(tar),
-        false => Err("not a capture, but some other gzipped file; unpack it first".into()),
+    if is_tar(&tar) {
+        Ok(tar)
+    } else {
+        Err("not a capture, but some other gzipped file; unpack it first".into())
     }
 }
 
@@ -165,7 +166,8 @@ fn parse_manifest(bytes: &[u8]) -> Result<Manifest, String> {
 }
 
 fn entries(tar: &[u8]) -> Result<Snapshot, String> {
-    let (mut files, mut end) = (Snapshot::default(), 0);
+    let mut files = Snapshot::default();
+    let mut end = 0;
     for member in tar::Archive::new(tar).entries().map_err(damaged)? {
         let mut member = member.map_err(damaged)?;
         end = member.raw_file_position().saturating_add(member.size());
@@ -192,26 +194,29 @@ fn entries(tar: &[u8]) -> Result<Snapshot, String> {
         files.0.insert(path, entry);
     }
     // A tar that is cut between two entries differs from a whole one only by its last, empty block.
-    match (tar.len() as u64).saturating_sub(end) >= 512 {
-        true => Ok(files),
-        false => Err(damaged(io::ErrorKind::UnexpectedEof.into())),
+    if (tar.len() as u64).saturating_sub(end) >= 512 {
+        Ok(files)
+    } else {
+        Err(damaged(io::ErrorKind::UnexpectedEof.into()))
     }
 }
 
-/// An entry's name as a plain path from the root.
+/// An entry's name as a plain path from the capture's root. A name that could lead outside the capture is refused.
 fn inside(name: &str) -> Result<String, String> {
     let parts: Vec<&str> = name
         .split('/')
         .filter(|part| !["", "."].contains(part))
         .collect();
-    match name.starts_with('/') || parts.contains(&"..") {
-        true => Err(refusal(name, "lies outside it")),
-        false if name.len() > PATH_BYTES => Err(refusal(
+    if name.starts_with('/') || parts.contains(&"..") {
+        return Err(refusal(name, "lies outside it"));
+    }
+    if name.len() > PATH_BYTES {
+        return Err(refusal(
             name,
             &format!("has a name of over {PATH_BYTES} bytes"),
-        )),
-        false => Ok(parts.join("/")),
+        ));
     }
+    Ok(parts.join("/"))
 }
 
 fn refusal(name: &str, why: &str) -> String {

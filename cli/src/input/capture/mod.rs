@@ -19,13 +19,13 @@ use snapshot::Snapshot;
 /// A machine, as the commands saw it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Capture {
-    /// What they read.
+    /// The files that the commands read.
     pub files: Snapshot,
     /// The NVLinks that NVML counted.
     pub nvlinks: NvLinkCounts,
     /// All that NVML said of peers, or why it said nothing. Earlier releases kept only `nvlinks`.
     pub nvidia_peers: Option<PeersAnswer>,
-    /// The checks that it holds the evidence for.
+    /// The version of the health checks whose evidence the capture holds.
     pub rules: Rules,
 }
 
@@ -48,7 +48,11 @@ pub fn record(machine: &dyn Files) -> (Snapshot, Result<Node, FileError>) {
         Network::discover(&recorder, node);
         // In format 1, an adapter is also found through its `device` link and its PCI function's.
         for nic in &node.nics {
-            let class = nic.port.map_or("cxi", |_| "infiniband");
+            let class = if nic.port.is_some() {
+                "infiniband"
+            } else {
+                "cxi"
+            };
             let _ = recorder.link(&format!("sys/class/{class}/{}/device", nic.device));
             let _ = recorder.link(&nic.pci.address.sysfs());
         }

@@ -7,7 +7,7 @@ use gpu_affinity_core::sys::Files;
 
 use super::snapshot::{self, Entry, Snapshot};
 
-/// Reads through to a machine.
+/// Passes each read on to a machine's files, and records the result.
 pub struct Recorder<'a> {
     source: &'a dyn Files,
     seen: RefCell<Snapshot>,
@@ -27,8 +27,8 @@ impl<'a> Recorder<'a> {
         self.seen.into_inner()
     }
 
-    /// Notes the link at a path without links in it. One that leaves the tree is not kept, and what
-    /// is read through it is filed under the link's own name.
+    /// Records and returns the target of the link at `path`, whose directories must not be links. A link that
+    /// leaves the tree is not recorded, and a file that is read through it is recorded under the link's own name.
     fn note_link(&self, path: &str) -> Option<String> {
         let target = self.source.link(path).ok();
         let target = target.filter(|target| snapshot::stays_inside(path, target))?;
@@ -48,7 +48,7 @@ impl<'a> Recorder<'a> {
             error.kind(),
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::IsADirectory
         );
-        if let Some(number) = error.raw_os_error().filter(|_| !missing) {
+        if !missing && let Some(number) = error.raw_os_error() {
             self.seen
                 .borrow_mut()
                 .0

@@ -15,7 +15,7 @@ const HARMLESS: [&str; 5] = [
     "Blacklisted",
 ];
 
-/// Rewrites the files that hold such things.
+/// Rewrites the files that hold serial numbers, UUIDs or host names.
 pub fn identifiers(snapshot: &mut Snapshot) {
     let mut aliases = Aliases::default();
     for (path, entry) in &mut snapshot.0 {
@@ -87,10 +87,11 @@ struct Aliases(Vec<String>);
 
 impl Aliases {
     fn of(&mut self, value: &str) -> usize {
-        let known = self.0.iter().position(|known| known == value.trim());
-        1 + known.unwrap_or_else(|| {
-            self.0.push(value.trim().to_owned());
-            self.0.len() - 1
-        })
+        let value = value.trim();
+        if let Some(position) = self.0.iter().position(|known| known == value) {
+            return position + 1;
+        }
+        self.0.push(value.to_owned());
+        self.0.len()
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 
 use gpu_affinity_core::sys::Files;
 
-/// As in Linux.
+/// The most symbolic links that one path may go through, as in Linux.
 const MOST_LINKS: usize = 40;
 
 /// One name in the tree.
@@ -25,14 +25,21 @@ pub enum Entry {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot(pub BTreeMap<String, Entry>);
 
-/// Where a path leads, given the text of the link at any path without links in it.
+/// Resolves the links in a path. `link_at` returns the target if its argument is a link, and is only given paths
+/// whose directories are already resolved.
 pub fn resolve(path: &str, mut link_at: impl FnMut(&str) -> Option<String>) -> io::Result<String> {
     let parts = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
-    let (mut done, mut pending, mut links) = (Vec::new(), parts(path), 0);
+    let mut done = Vec::new();
+    let mut pending = parts(path);
+    let mut links = 0;
     while let Some(part) = pending.pop() {
         match part.as_str() {
             "" | "." => {}
-            ".." => drop(done.pop().ok_or(io::ErrorKind::NotFound)?),
+            ".." => {
+                if done.pop().is_none() {
+                    return Err(io::ErrorKind::NotFound.into());
+                }
+            }
             _ => {
                 done.push(part);
                 if let Some(target) = link_at(&done.join("/")) {

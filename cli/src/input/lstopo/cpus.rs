@@ -19,7 +19,9 @@ pub(super) fn read(topology: &Topology) -> Result<Node, String> {
     }
     let online: CpuSet = threads.iter().map(|&(cpu, _)| cpu).collect();
     let numa = numa_nodes(topology, &online)?;
-    let (mut seen, mut caches, mut sockets) = (CpuSet::default(), HashMap::new(), HashMap::new());
+    let mut seen = CpuSet::default();
+    let mut caches = HashMap::new();
+    let mut sockets = HashMap::new();
     let mut cores = Vec::new();
     for (cpu, thread) in threads {
         if seen.contains(cpu) {
@@ -40,8 +42,8 @@ pub(super) fn read(topology: &Topology) -> Result<Node, String> {
         cores.push(Core {
             threads: siblings.iter().collect(),
             numa: node.id,
-            l3: (thread.above(ObjectType::L3Cache)).map(|cache| count(&mut caches, cache)),
-            socket: count(&mut sockets, socket),
+            l3: (thread.above(ObjectType::L3Cache)).map(|cache| ordinal(&mut caches, cache)),
+            socket: ordinal(&mut sockets, socket),
         });
     }
     Ok(Node {
@@ -79,7 +81,7 @@ fn numbered<'a>(
 }
 
 /// An object's position among those of its kind, in the order that they are met.
-fn count(met: &mut HashMap<usize, u32>, object: Object) -> u32 {
+fn ordinal(met: &mut HashMap<usize, u32>, object: Object) -> u32 {
     let next = met.len() as u32;
     *met.entry(object.position).or_insert(next)
 }
@@ -95,15 +97,16 @@ fn numa_nodes(topology: &Topology, online: &CpuSet) -> Result<Vec<NumaNode>, Str
     if objects.is_empty() && topology.version < 2 {
         objects.push((0, topology.root()));
     }
-    // hwloc gives HBM and GPU memory the CPUs next to them. The kernel puts each CPU in one node:
-    // ordinary memory before special, and a small set of CPUs before a larger.
+    // hwloc gives HBM and GPU memory the CPUs next to them, but the kernel puts each CPU in one NUMA node only. So
+    // ordinary memory takes its CPUs before special memory, and a small set of CPUs before a larger one.
     objects.sort_by_cached_key(|(_, object)| {
         let special = object.subtype().is_some_and(|kind| kind != "DRAM");
         (special, (object.cpus() & online).len())
     });
     let has_size = |object: Object| object.number("local_memory").is_some_and(|bytes| bytes > 0);
     let sizes_known = objects.iter().any(|&(_, object)| has_size(object));
-    let (mut free, mut nodes) = (online.clone(), Vec::new());
+    let mut free = online.clone();
+    let mut nodes = Vec::new();
     for (id, object) in objects {
         let cpus = object.cpus() & &free;
         free = &free - &cpus;

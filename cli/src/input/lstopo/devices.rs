@@ -63,7 +63,8 @@ pub(super) fn read(topology: &Topology, node: &mut Node) -> Result<(), String> {
         }
     }
     signs.apply(&mut nics);
-    (node.gpus, node.nics) = (gpus, nics);
+    node.gpus = gpus;
+    node.nics = nics;
     Ok(())
 }
 
@@ -80,7 +81,9 @@ pub(super) fn network(topology: &Topology, node: &Node) -> Network {
                 &format!("Port{}GID0", nic.port?),
             )
         };
-        if let Some(gid) = gid().filter(|_| nic.fabric == Fabric::InfiniBand) {
+        if nic.fabric == Fabric::InfiniBand
+            && let Some(gid) = gid()
+        {
             network.note_gid(NicIndex(index), gid);
         }
     }
@@ -113,16 +116,16 @@ fn host_bridge(bridge: Object) -> Option<String> {
     Some(format!("pci{domain:04x}:{bus:02x}"))
 }
 
-/// Whole NUMA nodes, as sysfs would say. On some boards hwloc hangs a device off one L3 cache, from
-/// a table of its own that the plugin does not have.
+/// The NUMA nodes next to a device, each whole, as sysfs would give them. On some boards hwloc attaches a device to
+/// one L3 cache, from a table of its own that the plugin does not have.
 fn near_nodes(topology: &Topology, object: Object, node: &Node) -> Vec<NumaId> {
     let near = node.numa_of(object.cpus());
     let with_cpus = node.numa.iter().filter(|numa| !numa.cpus.is_empty());
-    // hwloc hangs a device of unknown locality off the whole machine. That still tells where the
-    // machine has one NUMA node with CPUs, but not where the export has left the others out.
-    let telling =
+    // hwloc attaches a device of unknown locality to the whole machine. That still locates the device if the
+    // machine has only one NUMA node with CPUs, but not if the export has left the other NUMA nodes out.
+    let is_located =
         near.len() < with_cpus.count() || (near.len() == 1 && topology.lists_every_numa_node(node));
-    if telling { near } else { Vec::new() }
+    if is_located { near } else { Vec::new() }
 }
 
 /// A GPU, or each of its partitions or tiles.
@@ -158,7 +161,8 @@ fn gpu_parts(object: Object, vendor: Vendor, pci: &Pci) -> impl Iterator<Item = 
     })
 }
 
-/// An export names only the Ethernet interface, `hsn2` for `cxi2`, and not the state of its link.
+/// A Slingshot adapter. An export names only its Ethernet interface, `hsn2` for `cxi2`, and not the state of its
+/// link.
 fn slingshot(object: Object, earlier: usize, pci: Pci) -> Nic {
     let number = |interface: Object| interface.name().strip_prefix("hs")?.get(1..)?.parse().ok();
     let number = object.os_devices().find_map(number).unwrap_or(earlier);

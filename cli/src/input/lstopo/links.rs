@@ -45,20 +45,22 @@ fn nvlink(topology: &Topology, node: &Node, links: &mut Links) -> Result<(), Str
         .collect();
     let gpu = |key: &u64| {
         let above = objects.get(key)?.parent()?;
-        let ids = above
-            .pci()
-            .filter(|_| above.kind() == ObjectType::PciDevice)?;
-        Some(ids.address)
+        if above.kind() != ObjectType::PciDevice {
+            return None;
+        }
+        Some(above.pci()?.address)
     };
-    let (mut listed, mut direct, mut switched) =
-        (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut listed = BTreeSet::new();
+    let mut direct = BTreeSet::new();
+    let mut switched = BTreeSet::new();
     for row in &matrix.keys {
         let Some(from) = gpu(row) else { continue };
         listed.insert(from);
         for to in (matrix.keys.iter()).filter(|&&to| matrix.between(*row, to) > Some(0)) {
-            match objects.get(to).copied().is_some_and(is_nvswitch) {
-                true => switched.extend([from]),
-                false => direct.extend(gpu(to).map(|to| (from, to))),
+            if objects.get(to).copied().is_some_and(is_nvswitch) {
+                switched.insert(from);
+            } else if let Some(to) = gpu(to) {
+                direct.insert((from, to));
             }
         }
     }

@@ -58,7 +58,8 @@ impl Matrix {
         Self::new(table, numbers("indexes")?, numbers("u64values")?)
     }
 
-    /// The table is the root's, has the NUMA nodes in the file's order, and holds multiples of a base.
+    /// In version 1 the table belongs to the root object, lists the NUMA nodes in the file's order, and holds
+    /// multiples of a base value.
     fn of_version_1(topology: &Topology) -> Result<Self, String> {
         let nodes = topology.of_kind(ObjectType::NumaNode);
         let keys: Vec<u64> = nodes.filter_map(|node| node.number("os_index")).collect();
@@ -73,9 +74,13 @@ impl Matrix {
         let values = values.collect::<Result<Vec<f32>, String>>()?;
         // Like hwloc, keep three digits of distances that are not whole numbers.
         let whole = |value: &f32| (value - value.round()).abs() <= 0.001;
-        let integer = match values.iter().all(whole) {
-            true => |value: f32| value.round() as u64,
-            false => |value: f32| (value * 1000.0) as u64,
+        let all_are_whole = values.iter().all(whole);
+        let integer = |value: f32| {
+            if all_are_whole {
+                value.round() as u64
+            } else {
+                (value * 1000.0) as u64
+            }
         };
         Self::new(table, keys, values.into_iter().map(integer).collect())
     }
@@ -83,12 +88,13 @@ impl Matrix {
     fn new(table: Element, keys: Vec<u64>, values: Vec<u64>) -> Result<Self, String> {
         let rows: HashMap<u64, usize> = keys.iter().copied().zip(0..).collect();
         let (size, cells) = (rows.len(), values.len());
-        match keys.len() == size && size * size == cells {
-            true => Ok(Self { keys, rows, values }),
-            false => Err(xml::at(
+        if keys.len() == size && size * size == cells {
+            Ok(Self { keys, rows, values })
+        } else {
+            Err(xml::at(
                 table,
                 format!("this table has {cells} values for {size} objects"),
-            )),
+            ))
         }
     }
 }

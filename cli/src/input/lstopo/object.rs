@@ -45,18 +45,19 @@ pub(super) struct Topology<'a> {
     pub element: Element<'a, 'a>,
     /// The format's major version.
     pub version: u32,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<ObjectData<'a>>,
     /// Every CPU and NUMA node that hwloc saw, with those that it left out.
     complete_cpus: CpuSet,
     complete_numa: CpuSet,
 }
 
-struct Entry<'a> {
+/// What is stored for one object. `parent` and `children` are positions in [`Topology::entries`].
+struct ObjectData<'a> {
     element: Element<'a, 'a>,
     kind: ObjectType,
     parent: Option<usize>,
     children: Vec<usize>,
-    /// `None` where the object has its parent's.
+    /// The object's CPUs. `None` if it has the same CPUs as its parent.
     cpus: Option<CpuSet>,
     pci: Option<Function>,
 }
@@ -108,18 +109,25 @@ impl<'a> Topology<'a> {
             kind => kind == ObjectType::PciDevice,
         };
         let position = self.entries.len();
-        self.entries.push(Entry {
+        self.entries.push(ObjectData {
             element,
             kind,
             parent,
             children: Vec::new(),
             cpus,
-            pci: is_function.then(|| function(element)).transpose()?,
+            pci: if is_function {
+                Some(function(element)?)
+            } else {
+                None
+            },
         });
         if let Some(parent) = parent {
             self.entries[parent].children.push(position);
         }
-        xml::children(element, "object").try_for_each(|child| self.add(child, Some(position)))
+        for child in xml::children(element, "object") {
+            self.add(child, Some(position))?;
+        }
+        Ok(())
     }
 
     fn object(&self, position: usize) -> Object<'_> {
@@ -152,7 +160,7 @@ impl<'a> Topology<'a> {
 }
 
 impl<'a> Object<'a> {
-    fn entry(self) -> &'a Entry<'a> {
+    fn entry(self) -> &'a ObjectData<'a> {
         &self.topology.entries[self.position]
     }
 
