@@ -4,7 +4,6 @@ use gpu_affinity_core::config::Site;
 use gpu_affinity_core::health::{
     self, Evidence, HealthFinding, HealthReport, IommuMode, PciRole, PeerMemory,
 };
-use gpu_affinity_core::node::KernelLog;
 use gpu_affinity_core::place::report::table;
 use itertools::Itertools;
 use serde_json::json;
@@ -27,24 +26,27 @@ impl CheckArgs {
             evidence.nvidia_peers = source.nvidia_peers()?;
         }
         let report = health::judge(&evidence, &site.prolog);
-        outcome::print(&match self.json {
-            true => as_json(&report),
-            false => as_text(&evidence, &report),
-        })?;
-        report
-            .refusal()
-            .map_or(Ok(()), |_| Err(Failure::refused("")))
+        let text = if self.json {
+            as_json(&report)
+        } else {
+            as_text(&evidence, &report)
+        };
+        outcome::print(&text)?;
+        if report.refusal().is_some() {
+            return Err(Failure::refused(""));
+        }
+        Ok(())
     }
 }
 
-/// All that the verdict on a machine rests on, but for NVML's answer.
+/// Gathers all the evidence for the verdict on a machine, except NVML's answer.
 pub fn evidence_in_files(source: &Source, site: &Site) -> Result<Evidence, Failure> {
     let evidence = health::gather(source.files()?, site, source.rules());
     source.warn_of_timeout();
     evidence.map_err(|error| source.bad(error))
 }
 
-/// One line, so that a fleet's answers can be told apart and gathered.
+/// The JSON is one line, so that the answers of many nodes can be collected and told apart.
 fn as_json(report: &HealthReport) -> String {
     let finding = |finding: &HealthFinding| {
         let devices: Vec<String> = finding.devices.iter().map(ToString::to_string).collect();
@@ -77,7 +79,7 @@ fn as_text(evidence: &Evidence, report: &HealthReport) -> String {
     text
 }
 
-/// What was looked at, so that a pass says what it rests on.
+/// The table rows that say what was examined, so that a passing verdict shows its evidence.
 fn examined(evidence: &Evidence) -> Vec<(&'static str, String)> {
     let mut rows = vec![("platform", evidence.platform.to_string())];
     if evidence.gpus.is_empty() {
@@ -114,25 +116,28 @@ fn examined(evidence: &Evidence) -> Vec<(&'static str, String)> {
         );
         rows.push(("ACS", text));
     }
-    rows.extend(evidence.kernel_log.as_ref().map(|log| {
-        let faults = |log: &KernelLog| log.faults.values().map(|it| it.count).sum::<usize>();
-        let text = log
-            .as_ref()
-            .map(|log| format!("IOMMU faults, of any device: {}", faults(log)));
-        ("kernel log", text.unwrap_or_else(|_| "unknown".into()))
-    }));
-    rows.extend(evidence.peer_memory.map(|way| {
+    if let Some(log) = &evidence.kernel_log {
+        let text = match log {
+            Ok(log) => {
+                let faults: usize = log.faults.values().map(|it| it.count).sum();
+                format!("IOMMU faults, of any device: {faults}")
+            }
+            Err(_) => "unknown".into(),
+        };
+        rows.push(("kernel log", text));
+    }
+    if let Some(way) = evidence.peer_memory {
         let text = match way {
             PeerMemory::Module => "through a peer-memory module",
             PeerMemory::DmaBuf => "through DMA-BUF only",
             PeerMemory::Missing => "no way found",
         };
-        ("GPUDirect RDMA", text.into())
-    }));
+        rows.push(("GPUDirect RDMA", text.into()));
+    }
     rows
 }
 
-/// `pass-through (identity): 7; translated (DMA): 1`.
+/// Counts the devices in each IOMMU mode, as in `pass-through (identity): 7; translated (DMA): 1`.
 fn tally<'a>(modes: impl Iterator<Item = &'a IommuMode>) -> String {
     let counted = modes.sorted().dedup_with_count();
     let text = counted

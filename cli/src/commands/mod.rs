@@ -16,7 +16,8 @@ mod topo;
 use crate::input::source::Source;
 use crate::outcome::Failure;
 
-// Only the chosen command's options are built. A doc comment on those would replace its words here.
+// clap builds the options of the chosen command only. A doc comment on a command's options struct would replace the
+// help text given here, so those structs have none.
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {

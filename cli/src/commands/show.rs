@@ -14,7 +14,7 @@ use crate::input::source::Source;
 use crate::outcome::Failure;
 use crate::render::tasks::print_tasks;
 
-/// Shown beside the variables that number the GPUs.
+/// The variables that are shown in addition to those that number the GPUs.
 const ALSO_SHOWN: [&str; 3] = [
     "UCX_NET_DEVICES",
     "NCCL_IB_HCA",
@@ -44,25 +44,23 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     let gpus = own_gpus(&node, &visible, &env, worker);
 
     let cpus = bind::cpus_of(0).map_err(Failure::input)?;
-    let (machine, within) = (
-        NumaIndex::new(&node),
-        settings_in_job(&site, &env, args.gpu_affinity.as_ref()).within,
-    );
+    let machine = NumaIndex::new(&node);
+    let within = settings_in_job(&site, &env, args.gpu_affinity.as_ref()).within;
     let locality = machine.locality(&gpus, &cpus);
-    let verdict = match locality {
-        _ if !has_gpus => "this task can open no GPU".to_owned(),
-        _ if gpus.is_empty() => {
-            "not local: the variables select no GPU, or which is not certain".to_owned()
-        }
-        Locality::Unknown => {
-            "not known to be local: the firmware does not say which CPUs are next to the GPU"
-                .to_owned()
-        }
-        _ if locality.is_within(within) => "local: every CPU is next to the task's GPU".to_owned(),
-        _ => format!(
+    let verdict = if !has_gpus {
+        "this task can open no GPU".to_owned()
+    } else if gpus.is_empty() {
+        "not local: the variables select no GPU, or it is not certain which one they select"
+            .to_owned()
+    } else if locality == Locality::Unknown {
+        "not known to be local: the firmware does not say which CPUs are next to the GPU".to_owned()
+    } else if locality.is_within(within) {
+        "local: every CPU is next to the task's GPU".to_owned()
+    } else {
+        format!(
             "not local: the CPUs next to the task's GPU are {}",
             machine.local_cpus(&gpus, within)
-        ),
+        )
     };
     let devices = device_numbers(&node, &visible.openable, &env, &gpus).map(list);
     let placement = Placement {
@@ -94,7 +92,7 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     }
 }
 
-/// The devices that the plugin or `exec` named, else those that a program would pick by its rank.
+/// This process's GPUs: those that the plugin or `exec` named, or else those that a program would pick by its rank.
 fn own_gpus(
     node: &Node,
     visible: &VisibleGpus,
@@ -109,7 +107,7 @@ fn own_gpus(
             .collect::<Option<Vec<_>>>()
     });
     let mut own = match (named, worker) {
-        // Several devices, seen by the worker of another launcher, were named for that launcher.
+        // If a worker of torchrun or mpirun sees several named devices, they were named for its whole launcher.
         (Some(named), _)
             if named.len() == 1
                 || worker.is_none_or(|worker| worker.launcher == Launcher::Slurm) =>
@@ -126,6 +124,7 @@ fn own_gpus(
     own
 }
 
+/// The network ports that this process's variables name.
 fn nics(node: &Node, env: &Env) -> Vec<NicIndex> {
     let named = env
         .get("UCX_NET_DEVICES")

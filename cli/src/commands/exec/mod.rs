@@ -110,12 +110,11 @@ fn place(
         env,
         visible: &VisibleGpus::read(&node, openable, env, Masks::All),
     };
-    // Every worker reaches the same refusal, and a launcher may kill the rest when one exits.
+    // Every worker reaches the same refusal and prints it, since a launcher may kill the rest when one exits.
     let outcome = inputs.decide().map_err(Failure::refused)?;
-    outcome
-        .messages
-        .iter()
-        .for_each(|message| print_stderr(message));
+    for message in &outcome.messages {
+        print_stderr(message);
+    }
     if settings.mode == Mode::Report {
         return Ok(Changes::new());
     }

@@ -6,9 +6,10 @@ use gpu_affinity_core::slurm::cgroup::StepCgroup;
 use gpu_affinity_core::sys::{CpuSet, Directory, Env, Pid, Process, bind, process};
 use gpu_affinity_core::worker::{Launcher, LocalRank};
 
+/// The CPUs from which a worker is given its own.
 pub struct WorkerPool {
     pub cpus: Pool,
-    /// Whether it is all the workers', or this one's alone.
+    /// Whether all the workers share these CPUs. If not, they belong to this worker alone.
     pub is_shared: bool,
 }
 
@@ -16,13 +17,15 @@ pub fn of(worker: &LocalRank, node: &Node, own: &CpuSet, env: &Env) -> WorkerPoo
     let step = || StepCgroup::own()?.cpus();
     let shared = match worker.launcher {
         Launcher::Torchrun => Some(own.clone()),
-        // mpirun binds each rank by rules of its own, so the inherited mask is only a part.
+        // mpirun binds each rank by rules of its own, so the inherited CPU mask is only a part of the workers'
+        // CPUs.
         Launcher::Mpi => step()
             .or_else(|| launchers_cpus(worker.source))
             .or_else(|| Some(own.clone())),
-        // With no view of its siblings, a task stays inside what it has.
+        // A task that cannot see the other tasks stays inside the CPUs that it has.
         Launcher::Slurm
-            if worker.has_own_gpus || env.contains_key("GPU_AFFINITY_CPUS") && step().is_none() =>
+            if worker.has_own_gpus
+                || (env.contains_key("GPU_AFFINITY_CPUS") && step().is_none()) =>
         {
             None
         }
@@ -30,7 +33,7 @@ pub fn of(worker: &LocalRank, node: &Node, own: &CpuSet, env: &Env) -> WorkerPoo
     };
     let is_shared = shared.is_some();
     let cpus = shared.unwrap_or_else(|| own.clone());
-    // In a job that holds part of the node, a mask of all of it means that nothing confines it.
+    // If the job holds a part of the node but the CPU mask covers the whole node, nothing confines the job.
     let granted = env
         .get("SLURM_CPUS_ON_NODE")
         .and_then(|count| count.parse::<usize>().ok());

@@ -26,15 +26,17 @@ impl Import {
         let bad = |why: String| Failure::input(format!("{}: {why}", self.file.display()));
         let bytes = file::read(&self.file).map_err(|error| bad(error.to_string()))?;
         let text = xml::decode(&bytes);
-        match text.contains("<system") {
-            true => outcome::print(&toml(&nccl::read(&text).map_err(bad)?)),
-            false => Err(bad(another_kind(&bytes, &text))),
+        if text.contains("<system") {
+            outcome::print(&toml(&nccl::read(&text).map_err(bad)?))
+        } else {
+            Err(bad(another_kind(&bytes, &text)))
         }
     }
 }
 
+/// The error for a file that is not an NCCL topology file. It says what the file is, if that can be told.
 fn another_kind(bytes: &[u8], text: &str) -> String {
-    const WANTED: &str = "name the file that NCCL_TOPO_FILE does";
+    const WANTED: &str = "give the file that NCCL_TOPO_FILE names";
     let (what, remedy) = match lookalike::recognise(bytes) {
         _ if archive::is_archive(bytes) => ("an archive", "a capture is for --node"),
         _ if lstopo::is_export(text) => ("an lstopo export", "give it to --node"),
@@ -45,14 +47,18 @@ fn another_kind(bytes: &[u8], text: &str) -> String {
 }
 
 /// Only parsed numbers and addresses are written, so no text of the file reaches the TOML.
-fn toml(devices: &BTreeMap<PciAddress, nccl::Place>) -> String {
+fn toml(devices: &BTreeMap<PciAddress, nccl::DeviceLocation>) -> String {
     let mut text =
         "# Device locality from an NCCL topology file. Append it to gpu-affinity.toml.\n"
             .to_owned();
-    for (address, place) in devices {
+    for (address, location) in devices {
         text += &format!("\n[devices.\"{address}\"]\n");
-        text.extend(place.numa.map(|numa| format!("numa = {numa}\n")));
-        text.extend(place.switch.map(|it| format!("switch = \"{it}\"\n")));
+        if let Some(numa) = location.numa {
+            text += &format!("numa = {numa}\n");
+        }
+        if let Some(switch) = location.switch {
+            text += &format!("switch = \"{switch}\"\n");
+        }
     }
     text
 }

@@ -10,7 +10,7 @@ use crate::input::xml::{self, attribute};
 
 /// What the file says of one GPU or NIC.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct DeviceLocation {
     /// Its NUMA node, unless the file says -1.
     pub numa: Option<NumaId>,
     /// The outermost switch above it. Clouds make these addresses up.
@@ -18,7 +18,7 @@ pub struct Place {
 }
 
 /// The devices of a file, by address.
-pub fn read(text: &str) -> Result<BTreeMap<PciAddress, Place>, String> {
+pub fn read(text: &str) -> Result<BTreeMap<PciAddress, DeviceLocation>, String> {
     let text = xml::without_surroundings(text, "system");
     let document = xml::parse(&text, "system")?;
     let mut devices = BTreeMap::new();
@@ -29,19 +29,20 @@ pub fn read(text: &str) -> Result<BTreeMap<PciAddress, Place>, String> {
         let cpu = device.ancestors().find(|above| above.has_tag_name("cpu"));
         let cpu = cpu.ok_or_else(|| xml::at(device, "this <pci> is in no <cpu>"))?;
         let switch = device.ancestors().skip(1).filter(|&it| is_pci(it)).last();
-        let place = Place {
+        let location = DeviceLocation {
             numa: numa(cpu)?,
             switch: switch.map(address).transpose()?,
         };
         let address = address(device)?;
-        if devices.insert(address, place).is_some() {
+        if devices.insert(address, location).is_some() {
             return Err(xml::at(device, format!("{address} is listed twice")));
         }
     }
-    devices.retain(|_, place| place.numa.is_some() || place.switch.is_some());
-    match devices.is_empty() {
-        true => Err("it gives no device a NUMA node or a switch".into()),
-        false => Ok(devices),
+    devices.retain(|_, location| location.numa.is_some() || location.switch.is_some());
+    if devices.is_empty() {
+        Err("it gives no device a NUMA node or a switch".into())
+    } else {
+        Ok(devices)
     }
 }
 

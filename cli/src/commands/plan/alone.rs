@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use gpu_affinity_core::node::{Core, GpuIndex, Node};
 use gpu_affinity_core::sys::CpuSet;
 
-/// Each task's mask, for `each` CPUs a task or without `-c`. `None` where the model does not know.
+/// Each task's CPU mask. `each` is the value of `-c`, if it was given. Returns `None` if the model cannot tell.
 pub fn masks(
     node: &Node,
     job: &CpuSet,
@@ -21,9 +21,13 @@ pub fn masks(
     let Some(each) = each.filter(|&each| each < job.len()) else {
         // task/affinity binds tasks by itself only if they are as many as the sockets, cores or threads.
         let is_bound = tasks > 1 && [sockets.len(), cores.len(), job.len()].contains(&tasks);
-        return (!is_bound).then(|| vec![job.clone(); tasks]);
+        return if is_bound {
+            None
+        } else {
+            Some(vec![job.clone(); tasks])
+        };
     };
-    // Otherwise `Cores=` in gres.conf would decide where the step begins.
+    // The GPUs must cover every socket, or else `Cores=` in gres.conf would decide where the step begins.
     let near = gpus
         .iter()
         .flat_map(|&gpu| &node.gpu(gpu).pci.numa)

@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(short = 'G', long, value_name = "[TYPE:]N", value_parser = typed_count, conflicts_with = "gpus")]
     pub gpus_per_node: Option<usize>,
 
-    /// The same, as srun's --gres spells it
+    /// How many GPUs the step has, as srun's --gres spells it
     #[arg(long, value_name = "gpu[:TYPE][:N]", value_parser = gres_count, conflicts_with_all = ["gpus", "gpus_per_node"])]
     pub gres: Option<usize>,
 
@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, alias = "cpu_bind", value_name = "TYPE", value_parser = Binding::parse)]
     pub cpu_bind: Option<Binding>,
 
-    /// As for srun with pyxis. The image is not opened, so the step is unread
+    /// As for srun with pyxis. The image is not opened, so the step's kind is `unread`
     #[arg(long, value_name = "IMAGE")]
     pub container_image: Option<OsString>,
 
@@ -80,6 +80,7 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
+/// A value of `--gpus`.
 #[derive(Debug, Clone)]
 pub enum Gpus {
     Count(usize),
@@ -87,32 +88,35 @@ pub enum Gpus {
 }
 
 fn count_or_positions(text: &str) -> Result<Gpus, String> {
-    match text.contains([',', '-']) && !text.contains(':') {
-        true => text
-            .parse()
+    if text.contains([',', '-']) && !text.contains(':') {
+        text.parse()
             .map(Gpus::Positions)
-            .map_err(|why| why.to_string()),
-        false => typed_count(text)
+            .map_err(|why| why.to_string())
+    } else {
+        typed_count(text)
             .map(Gpus::Count)
-            .map_err(|why| why + ", or positions such as 0-0"),
+            .map_err(|why| why + ", or positions such as 0-0")
     }
 }
 
 impl Args {
     pub fn gpus(&self, node: &Node) -> Result<Vec<GpuIndex>, Failure> {
-        let first = |count| match count <= node.gpus.len() {
-            true => Ok(node.gpu_indices().take(count).collect()),
-            false => Err(Failure::input(format!(
-                "{count} GPUs are asked for, but this machine has {}",
-                node.gpus.len()
-            ))),
+        let first = |count| {
+            if count <= node.gpus.len() {
+                Ok(node.gpu_indices().take(count).collect())
+            } else {
+                Err(Failure::input(format!(
+                    "{count} GPUs are asked for, but this machine has {}",
+                    node.gpus.len()
+                )))
+            }
         };
         let positions = match &self.gpus {
             Some(Gpus::Positions(positions)) => positions,
             Some(Gpus::Count(count)) => return first(*count),
             None => return first(self.gpus_per_node.or(self.gres).unwrap_or(node.gpus.len())),
         };
-        within("--gpus", positions, &(0..node.gpus.len() as u32).collect())?;
+        require_subset("--gpus", positions, &(0..node.gpus.len() as u32).collect())?;
         Ok(positions
             .iter()
             .map(|position| GpuIndex(position as usize))
@@ -140,14 +144,14 @@ impl Args {
             Some("srun") => Err(Failure::input(
                 "give srun's options to plan, and after -- only the command that srun runs",
             )),
-            // The search will report files that do not answer.
+            // If the files do not answer in time, the later scan of the command reports that.
             Some(_) => Ok(
                 child::answer_in_time(PATIENCE, || JobScript::find(command, &Disk)).unwrap_or(None),
             ),
         }
     }
 
-    /// The kind of the step.
+    /// Decides the kind of the step from its command and its container image.
     pub fn judge(&self, gpus: usize, settings: &Settings) -> KindDecision {
         let mut finding = CommandSigns::default();
         if self.container_image.is_some() {
@@ -189,7 +193,7 @@ impl Args {
         settings: &Settings,
     ) -> Result<Request, Failure> {
         let job = self.job(node);
-        within("--cpus", &job, &node.cpus())?;
+        require_subset("--cpus", &job, &node.cpus())?;
         let tasks = self.tasks(gpus.len());
         let each = self.cpus_per_task.map(|each| each as usize);
         let binding = self.cpu_bind.clone().unwrap_or_default();
@@ -205,9 +209,9 @@ impl Args {
         };
         let masks = self.masks_alone(node, gpus);
         if let (CpuBind::Explicit, Some(masks)) = (binding.kind, &masks) {
-            masks
-                .iter()
-                .try_for_each(|mask| within("--cpu-bind", mask, &job))?;
+            for mask in masks {
+                require_subset("--cpu-bind", mask, &job)?;
+            }
             return Ok(Request {
                 tasks: whole_job.tasks_on(masks),
                 ..whole_job
@@ -253,7 +257,7 @@ pub fn search(words: &[String]) -> CommandSigns {
     with_variables(scan_in_time(|disk| scan(command, disk)), command.env)
 }
 
-/// `4` or `a100:4`.
+/// Parses a count of GPUs, such as `4` or `a100:4`.
 fn typed_count(text: &str) -> Result<usize, String> {
     let count = text.rsplit(':').next().and_then(|count| count.parse().ok());
     count
@@ -277,12 +281,14 @@ fn gres_count(text: &str) -> Result<usize, String> {
     }
 }
 
-fn within(option: &str, asked: &CpuSet, present: &CpuSet) -> Result<(), Failure> {
-    match !asked.is_empty() && asked.is_subset(present) {
-        true => Ok(()),
-        false => Err(Failure::input(format!(
+/// Fails unless an option names a non-empty part of what the machine has.
+fn require_subset(option: &str, asked: &CpuSet, present: &CpuSet) -> Result<(), Failure> {
+    if !asked.is_empty() && asked.is_subset(present) {
+        Ok(())
+    } else {
+        Err(Failure::input(format!(
             "{option} {}: choose from this machine's {present}",
             quoted(&asked.to_string())
-        ))),
+        )))
     }
 }

@@ -12,7 +12,7 @@ pub struct Binding {
     pub whole_cores: bool,
     /// The entries of a map or a mask, which the tasks take in turn.
     list: Vec<CpuSet>,
-    /// Whether those hold NUMA nodes, and not CPUs.
+    /// Whether the entries of `list` are NUMA nodes, and not CPUs.
     lists_numa: bool,
 }
 
@@ -46,16 +46,21 @@ impl Binding {
 
     /// Each task's CPUs, if a list names them.
     pub fn masks(&self, node: &Node, job: &CpuSet, tasks: usize) -> Option<Vec<CpuSet>> {
-        let cpus = |entry: &CpuSet| match self.lists_numa {
-            true => &node.cpus_of(&Vec::from_iter(entry.iter().map(NumaId))) & job,
-            false => entry.clone(),
+        let cpus = |entry: &CpuSet| {
+            if self.lists_numa {
+                &node.cpus_of(&Vec::from_iter(entry.iter().map(NumaId))) & job
+            } else {
+                entry.clone()
+            }
         };
-        let masks = self.list.iter().cycle().take(tasks).map(cpus);
-        (!self.list.is_empty()).then(|| masks.collect())
+        if self.list.is_empty() {
+            return None;
+        }
+        Some(self.list.iter().cycle().take(tasks).map(cpus).collect())
     }
 }
 
-/// `0,16*2` or `0xff,0xff00`. Slurm lets `verbose` follow the list.
+/// Parses a list such as `0,16*2` or `0xff,0xff00`. Slurm lets `verbose` follow the list.
 fn entries(list: &str, are_masks: bool) -> Result<Vec<CpuSet>, String> {
     let is_entry = |text: &&str| !["", "q", "quiet", "v", "verbose"].contains(text);
     let mut all = Vec::new();
@@ -63,8 +68,8 @@ fn entries(list: &str, are_masks: bool) -> Result<Vec<CpuSet>, String> {
         let (value, times) = text.split_once('*').unwrap_or((text, "1"));
         let set = match (are_masks, value.strip_prefix("0x")) {
             (true, _) => CpuSet::from_mask(value).ok(),
-            (false, Some(digits)) => one(u32::from_str_radix(digits, 16).ok()),
-            (false, None) => one(value.parse().ok()),
+            (false, Some(digits)) => set_of_one(u32::from_str_radix(digits, 16).ok()),
+            (false, None) => set_of_one(value.parse().ok()),
         };
         let (Some(set), Ok(times)) = (set, times.parse::<usize>()) else {
             let what = if are_masks {
@@ -72,7 +77,7 @@ fn entries(list: &str, are_masks: bool) -> Result<Vec<CpuSet>, String> {
             } else {
                 "number"
             };
-            return Err(format!("{} is no {what}", quoted(text)));
+            return Err(format!("{} is not a {what}", quoted(text)));
         };
         all.extend(std::iter::repeat_n(
             set,
@@ -82,7 +87,7 @@ fn entries(list: &str, are_masks: bool) -> Result<Vec<CpuSet>, String> {
     Ok(all)
 }
 
-fn one(number: Option<u32>) -> Option<CpuSet> {
+fn set_of_one(number: Option<u32>) -> Option<CpuSet> {
     let number = number.filter(|&number| number < limits::CPUS)?;
     Some([number].into_iter().collect())
 }

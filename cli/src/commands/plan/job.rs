@@ -12,15 +12,15 @@ pub struct JobArgs {
     #[arg(short = 'p', long, value_name = "NAME")]
     partition: Option<String>,
 
-    /// The QOS, likewise
+    /// The QOS, whose words in the site's TOML then apply
     #[arg(short = 'q', long, value_name = "NAME")]
     qos: Option<String>,
 
-    /// The account, likewise
+    /// The account, whose words in the site's TOML then apply
     #[arg(short = 'A', long, value_name = "NAME")]
     account: Option<String>,
 
-    /// The user, likewise [default: you]
+    /// The user, whose words in the site's TOML then apply [default: you]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
 

@@ -12,9 +12,10 @@ use super::args::search;
 use crate::input::process::own_env;
 use crate::outcome::{Failure, print};
 
-/// The table shows so many characters of a command.
+/// The most characters of a command that the table shows.
 const COMMAND_WIDTH: usize = 48;
 
+/// One srun line of the script.
 #[derive(serde::Serialize)]
 struct Row {
     line: usize,
@@ -30,11 +31,10 @@ pub fn print_sruns(script: &JobScript, settings: &Settings, as_json: bool) -> Re
     let rows = Vec::from_iter(script.sruns.iter().map(|srun| row(srun, settings)));
     let judgement = search(&script.words).judge(settings, GpuAssignment::default());
     let name = printable(&script.words[0]);
-    let advice = match rows.is_empty() {
-        true => "has no srun line, so it is one launcher; for its workers, run plan with -n1",
-        false => {
-            "is a job script, so no step was planned; for one, give plan that line's options and its command"
-        }
+    let advice = if rows.is_empty() {
+        "has no srun line, so it is one launcher; for its workers, run plan with -n1"
+    } else {
+        "is a job script, so no step was planned; to plan a step, give plan the options and the command of its srun line"
     };
     let own_kind = match &judgement.sign {
         Some(sign) => format!("the script as a whole is {}: {sign}", judgement.word()),
@@ -97,7 +97,7 @@ fn row(line: &SrunLine, settings: &Settings) -> Row {
     }
 }
 
-/// A variable that stands where the program does, or where a shell's command does.
+/// Finds a variable that is used as the program's name, or as the command of a shell's `-c`.
 fn unknown_program(command: &[String]) -> Option<&str> {
     let after_c = command
         .windows(2)

@@ -65,8 +65,8 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
             (Some(why), _) => Failure::refused(format!("{refusal}\n{why}")),
             (None, _) => Failure::refused(refusal),
         })?;
-    if let Some((file, held)) = args.svg.as_ref().map(|file| (file, args.job(&node))) {
-        crate::render::svg::write(file, &node, &held, &placed.plan)?;
+    if let Some(file) = &args.svg {
+        crate::render::svg::write(file, &node, &args.job(&node), &placed.plan)?;
     }
 
     let mut rows = placed.rows(Some(&visible), &slurms_masks(&node, &visible.gpus));
@@ -81,11 +81,12 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     if ARGUMENTS.disable {
         notes.push("plugstack.conf disables the plugin, so no job is placed like this".into());
     }
-    notes.extend(
-        settings
-            .raised_from()
-            .map(|typed| format!("this site enforces {}, in place of {typed}", settings.mode)),
-    );
+    if let Some(typed) = settings.raised_from() {
+        notes.push(format!(
+            "this site enforces {}, in place of {typed}",
+            settings.mode
+        ));
+    }
     match settings.mode {
         Mode::Off => {}
         Mode::Report => notes.push("report changes nothing; this is what auto would do".into()),
@@ -96,7 +97,8 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
         }
         _ => {}
     }
-    let (machine, job) = (NumaIndex::new(&node), args.job(&node));
+    let machine = NumaIndex::new(&node);
+    let job = args.job(&node);
     let alone = args.masks_alone(&node, &visible.gpus);
     let alone = alone.map(|masks| placed.request.tasks_on(&masks));
     // Where the plugin would not choose the CPUs, they are Slurm's.
@@ -107,7 +109,8 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     let is_unknown = is_slurms_choice && alone.is_none();
     if is_unknown {
         for row in &mut rows {
-            (row.cpus, row.locality) = (String::new(), Locality::Unknown.to_string());
+            row.cpus = String::new();
+            row.locality = Locality::Unknown.to_string();
         }
         notes.push("Slurm chooses this step's CPUs, and plan cannot foretell which".into());
     } else if is_slurms_choice && alone.as_ref() != Some(&placed.request.tasks) {
@@ -126,13 +129,16 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     }
     let is_counted =
         judgement.handling == CommandKind::Plain && !placed.is_launcher() && !is_unknown;
-    let local = is_counted.then(|| placed.plan.local_tasks());
-    let local_alone = alone
-        .filter(|_| is_counted)
-        .map(|tasks| local_tasks(&machine, &tasks, &settings));
-    let advice = match is_unknown && judgement.handling == CommandKind::Plain {
-        true => None,
-        false => placed.advice(Some(&job), placed.facts(Some(&job)), settings.workers),
+    let mut local = None;
+    let mut local_alone = None;
+    if is_counted {
+        local = Some(placed.plan.local_tasks());
+        local_alone = alone.map(|tasks| local_tasks(&machine, &tasks, &settings));
+    }
+    let advice = if is_unknown && judgement.handling == CommandKind::Plain {
+        None
+    } else {
+        placed.advice(Some(&job), placed.facts(Some(&job)), settings.workers)
     };
     let cause = placed.cause(advice);
     notes.extend(placed.reason(advice));
@@ -152,7 +158,7 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     print_tasks(&rows, &notes, (text, fields), args.json)
 }
 
-/// Slurm's variables for a step that can open only these GPUs, where gres.conf names their vendor.
+/// The GPU masks that Slurm sets for a step that can open only these GPUs, if gres.conf names their vendor.
 fn slurms_masks(node: &Node, gpus: &[GpuIndex]) -> Env {
     let mask = |vendor| {
         let of_vendor = gpus.iter().filter(|&&gpu| node.gpu(gpu).vendor() == vendor);

@@ -8,12 +8,13 @@ use gpu_affinity_core::sys::CpuSet;
 use gpu_affinity_core::worker::policy::Policy;
 use gpu_affinity_core::worker::steer::NearCpus;
 
+/// Where the worker of one GPU would run.
 #[derive(serde::Serialize)]
 pub struct Row {
     gpu: String,
-    /// Where it is steered to or bound.
+    /// The CPUs that the worker is steered to or bound to.
     cpus: String,
-    /// Its mask, if it is steered. A task's even share is followed by the mask that lifting gives it.
+    /// The CPU mask of a steered worker. If that mask is a task's even share, the mask after lifting follows it.
     widens_to: Vec<String>,
 }
 
