@@ -23,7 +23,7 @@ pub struct Bench<'a> {
     pub with_mig: Vec<GpuIndex>,
     /// The runtimes to try.
     pub apis: Vec<Api>,
-    /// How long one may be silent.
+    /// How long a runtime may give no answer before it counts as hung.
     pub limit: Duration,
 }
 
@@ -52,17 +52,22 @@ impl<'a> Bench<'a> {
         runtime_view(&self.node, self.openable.as_ref()?, &env, api.vendor())
     }
 
-    /// Whether the runtime's devices may be MIG instances. Their order is the driver's secret.
+    /// Whether the runtime's devices may be MIG instances, whose order only the driver knows.
     pub fn lists_mig_instances(&self, api: Api) -> bool {
         let is_open = |gpu| self.openable.as_ref().is_none_or(|it| it.contains(gpu));
         let is_named = own_env().get(CUDA).is_some_and(|it| it.contains("MIG-"));
         api == Api::Cuda && (is_named || self.with_mig.iter().any(is_open))
     }
 
-    /// CUDA's own order of unlike GPUs cannot be foretold, so it gets the one that tasks are given.
+    /// The changes to the environment that every test makes. CUDA's default order of different GPU models cannot be
+    /// predicted, so in that case the order is set to the one that tasks are given.
     pub fn usual_changes(&self, api: Api) -> Changes {
         let is_needed = api == Api::Cuda && self.expected(api, &Changes::new()).is_none();
-        Changes::from_iter(is_needed.then(|| (CUDA_ORDER.into(), Some("PCI_BUS_ID".into()))))
+        let mut changes = Changes::new();
+        if is_needed {
+            changes.insert(CUDA_ORDER.into(), Some("PCI_BUS_ID".into()));
+        }
+        changes
     }
 
     /// The PCI address of each device that the runtime lists after these changes.
@@ -78,35 +83,38 @@ impl<'a> Bench<'a> {
 
     /// Each runtime that works, with its devices.
     pub fn runtimes(&self) -> Result<Vec<(Api, Vec<String>)>, Failure> {
-        let (mut found, mut troubles) = (Vec::new(), vec![NO_RUNTIME.to_owned()]);
+        let mut found = Vec::new();
+        let mut troubles = vec![NO_RUNTIME.to_owned()];
         for &api in &self.apis {
             match self.list(api, &self.usual_changes(api)) {
                 Ok(devices) => found.push((api, devices)),
                 Err(why) => troubles.push(why),
             }
         }
-        match found.is_empty() {
-            true => Err(Failure::input(troubles.join("\n"))),
-            false => Ok(found),
+        if found.is_empty() {
+            return Err(Failure::input(troubles.join("\n")));
         }
+        Ok(found)
     }
 }
 
 pub const NO_RUNTIME: &str = "no GPU runtime could be used; run this on a GPU node, outside a job or in one that has its GPUs";
 
-/// The runtimes of the node's GPUs. Where we see no GPU, a runtime that sees one proves us wrong.
+/// The runtimes of the node's GPUs. If we see no GPU, both are tried, since a runtime that sees one would show that
+/// our map is wrong.
 fn apis(node: &Node) -> Result<Vec<Api>, Failure> {
     let has = |vendor: Vendor| node.gpus.iter().any(|gpu| gpu.vendor() == vendor);
     let wanted = |api: &Api| node.gpus.is_empty() || has(api.vendor());
     let apis: Vec<Api> = [Api::Cuda, Api::Hip].into_iter().filter(wanted).collect();
-    match apis.is_empty() {
-        true => Err(Failure::input(
+    if apis.is_empty() {
+        return Err(Failure::input(
             "no GPU runtime could be used: bench has CUDA and HIP, and this node's GPUs are Intel's",
-        )),
-        false => Ok(apis),
+        ));
     }
+    Ok(apis)
 }
 
+/// Whether a measurement, or a runtime's order of devices, agrees with our map of the machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NumaAgreement {
@@ -118,7 +126,7 @@ pub enum NumaAgreement {
     Unknown,
 }
 
-/// A runtime's devices, against those that we expect it to list.
+/// The devices that a runtime lists, compared with those that we expect it to list.
 #[derive(Debug, Serialize)]
 pub struct Order {
     pub runtime: Api,
@@ -146,7 +154,8 @@ impl Order {
     }
 }
 
-/// KFD counts an AMD GPU's partitions in the address's function, which HIP may pass on.
+/// Whether a GPU has this PCI address. KFD puts the number of an AMD GPU's partition in the address's function, and
+/// HIP may pass that on.
 fn is_at(gpu: &Gpu, address: &str) -> bool {
     let is_partition = gpu.vendor() == Vendor::Amd && gpu.partition.is_some();
     address.parse().is_ok_and(|address: PciAddress| {

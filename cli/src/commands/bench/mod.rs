@@ -1,6 +1,6 @@
 //! `gpu-affinity bench`: tries on real GPUs what the other commands only read or assume.
 //!
-//! Only children load a vendor's runtime, since a sick driver can hang or crash whoever calls it.
+//! Only children load a vendor's runtime, since a faulty driver can hang or crash the process that calls it.
 
 mod bandwidth;
 mod devices;

@@ -8,6 +8,7 @@ use gpu_affinity_core::sys::memory;
 use gpu_affinity_core::sys::memory::MemoryPolicy;
 use memmap2::{Advice, MmapMut, MmapRaw};
 
+/// A buffer whose pages are all on one NUMA node.
 pub struct Pages {
     map: MmapRaw,
     pub bytes: usize,
@@ -32,26 +33,26 @@ impl Pages {
         })
     }
 
-    /// The same on one of several NUMA nodes. It fails if the kernel puts any page elsewhere.
+    /// Maps and fills `bytes` on one of several NUMA nodes. It fails if the kernel puts any page elsewhere.
     pub fn on(numa: u32, bytes: usize) -> io::Result<Self> {
         // Preferred and not bound, since binding to a full NUMA node would wake the OOM killer.
         memory::set(&MemoryPolicy::Preferred([numa].into_iter().collect()))?;
         let mut pages = Self::on_only(numa, bytes)?;
         pages.could_stray = true;
-        // Any policy keeps the kernel's balancing from moving them.
+        // Any explicit policy keeps the kernel's NUMA balancing from moving the pages.
         memory::set(&MemoryPolicy::Local)?;
         pages.verify().map(|()| pages)
     }
 
     /// Whether this process is forbidden the calls that [`Pages::on`] needs. Neither probe changes
-    /// anything, and filters treat `get_mempolicy` like `set_mempolicy`.
+    /// anything, and seccomp filters treat `get_mempolicy` like `set_mempolicy`.
     pub fn placing_is_forbidden() -> bool {
         let errors = [memory::get().err(), move_pages(0, &[], None).err()];
         let mut errors = errors.into_iter().flatten();
         errors.any(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
-    /// Asks the kernel where each page is.
+    /// Asks the kernel where each page is, and fails if any is on another NUMA node.
     pub fn verify(&self) -> io::Result<()> {
         if !self.could_stray {
             return Ok(());
@@ -59,9 +60,12 @@ impl Pages {
         let start = self.start().addr();
         let addresses = (start..start + self.bytes).step_by(rustix::param::page_size());
         let found = move_pages(0, &Vec::from_iter(addresses), None)?;
-        let is_there = found.iter().all(|&numa| numa == self.numa as i32);
-        let why = "the kernel put pages elsewhere; it may be full";
-        is_there.then_some(()).ok_or(io::Error::other(why))
+        if found.iter().any(|&numa| numa != self.numa as i32) {
+            return Err(io::Error::other(
+                "the kernel put pages elsewhere; it may be full",
+            ));
+        }
+        Ok(())
     }
 
     pub fn start(&self) -> *mut c_void {

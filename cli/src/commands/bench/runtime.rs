@@ -13,7 +13,7 @@ use libloading::Library;
 
 use super::pages::Pages;
 
-/// The runtime's own words for what went wrong.
+/// The error is a message for the user, in the runtime's own words where it has any.
 pub type Result<T> = std::result::Result<T, String>;
 type Pointer = *mut c_void;
 
@@ -30,6 +30,7 @@ pub enum Api {
     Hip,
 }
 
+/// The direction of a copy between the host and a GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     ToGpu,
@@ -44,7 +45,16 @@ impl Api {
         }
     }
 
-    /// A toolkit's `libcuda.so` is a stub. HIP's name without a version comes only with its
+    /// Of two names for the same thing, the one that this runtime uses.
+    pub fn choose(self, cuda: &'static str, hip: &'static str) -> &'static str {
+        match self {
+            Self::Cuda => cuda,
+            Self::Hip => hip,
+        }
+    }
+
+    /// Loads the runtime's library. CUDA is loaded by its versioned name, since a toolkit's `libcuda.so` is a stub.
+    /// HIP is tried under several names and in ROCm's directory, since the unversioned name comes only with its
     /// development package, and ROCm is often not on the loader's path.
     fn load(self) -> Result<Library> {
         // SAFETY: this runs the initialisers of the vendor's library, which is what it is for.
@@ -69,11 +79,11 @@ impl Api {
     }
 }
 
-/// Calls a function by its CUDA name or its HIP name, and names it in the error. A runtime that has
-/// no name there needs no such call. Each argument is given with its C type.
+/// Calls a function by its CUDA name or its HIP name, and names the function in the error. A `_` in place of a name
+/// means that this runtime needs no such call. Each argument is given with its C type.
 macro_rules! call {
     ($runtime:expr, $cuda:tt | $hip:tt ($($argument:expr => $type:ty),*)) => {
-        match [stringify!($cuda), stringify!($hip)][$runtime.api as usize] {
+        match $runtime.api.choose(stringify!($cuda), stringify!($hip)) {
             "_" => Ok(()),
             name => $runtime.find::<unsafe extern "C" fn($($type),*) -> c_int>(name).and_then(|function| {
                 // SAFETY: each pointer is to a live local, to a buffer of at least the size given, or
@@ -91,13 +101,14 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Only for a child that has just been forked.
+    /// Applies `changes` to the environment, and starts the runtime. Call this only in a child that has just been
+    /// forked.
     pub fn start(api: Api, changes: &Changes) -> Result<Self> {
         for (name, value) in changes {
             match value {
                 // SAFETY: such a child has no other thread that could read its variables.
                 Some(value) => unsafe { std::env::set_var(name, value) },
-                // SAFETY: likewise.
+                // SAFETY: as above, there is no other thread.
                 None => unsafe { std::env::remove_var(name) },
             }
         }
@@ -112,13 +123,18 @@ impl Runtime {
         found.map(|it| *it).map_err(|error| error.to_string())
     }
 
+    /// Turns the return code of the function `name` into an error message, unless the code is 0.
     fn check(&self, name: &str, code: c_int) -> Result<()> {
         type Cuda = extern "C" fn(c_int, &mut *const c_char) -> c_int;
         type Hip = extern "C" fn(c_int) -> *const c_char;
+        if code == 0 {
+            return Ok(());
+        }
         let mut words = null();
         match self.api {
-            _ if code == 0 => return Ok(()),
-            Api::Cuda => drop(self.find::<Cuda>("cuGetErrorString")?(code, &mut words)),
+            Api::Cuda => {
+                self.find::<Cuda>("cuGetErrorString")?(code, &mut words);
+            }
             Api::Hip => words = self.find::<Hip>("hipGetErrorString")?(code),
         }
         // SAFETY: a string that either runtime gives is constant.
@@ -133,6 +149,7 @@ impl Runtime {
         Err(format!("{name}: {words}{cause}"))
     }
 
+    /// CUDA's handle for a device number. HIP uses the number itself.
     fn handle(&self, number: c_int) -> Result<c_int> {
         let mut device = number;
         call!(self, cuDeviceGet | _ (&mut device => *mut c_int, number => c_int)).map(|()| device)
@@ -146,7 +163,8 @@ impl Runtime {
             return Err("the runtime lists no device".into());
         }
         let address = |number| {
-            let (device, mut text) = (self.handle(number)?, [0u8; 32]);
+            let device = self.handle(number)?;
+            let mut text = [0u8; 32];
             call!(self, cuDeviceGetPCIBusId | hipDeviceGetPCIBusId
                 (text.as_mut_ptr() => *mut u8, 31 => c_int, device => c_int))?;
             let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
@@ -164,7 +182,9 @@ impl Runtime {
 
     /// Whether the first device may reach the second's memory.
     pub fn offers_peer_access(&self, from: usize, to: usize) -> Result<bool> {
-        let (from, to, mut may) = (self.handle(from as c_int)?, self.handle(to as c_int)?, 0);
+        let from = self.handle(from as c_int)?;
+        let to = self.handle(to as c_int)?;
+        let mut may = 0;
         call!(self, cuDeviceCanAccessPeer | hipDeviceCanAccessPeer
             (&mut may => *mut c_int, from => c_int, to => c_int))?;
         Ok(may != 0)
@@ -172,7 +192,8 @@ impl Runtime {
 
     /// Selects a device, and allocates `bytes` on it.
     pub fn open(&self, number: usize, bytes: usize) -> Result<Device<'_>> {
-        let (handle, mut context) = (self.handle(number as c_int)?, null_mut());
+        let handle = self.handle(number as c_int)?;
+        let mut context = null_mut();
         call!(self, cuDevicePrimaryCtxRetain | _ (&mut context => *mut Pointer, handle => c_int))?;
         let mut device = Device {
             runtime: self,
@@ -228,7 +249,7 @@ impl<'a> Device<'a> {
         call!(self.runtime, _ | hipSetDevice (self.handle => c_int))
     }
 
-    /// Copies to the start of its buffer, and waits until that is done.
+    /// Copies `data` to the start of the device's buffer, and waits until that is done.
     pub fn write(&self, data: &[u8]) -> Result<()> {
         self.select()?;
         call!(self.runtime, cuMemcpyHtoD_v2 | hipMemcpyHtoD
@@ -236,7 +257,7 @@ impl<'a> Device<'a> {
         call!(self.runtime, cuCtxSynchronize | hipDeviceSynchronize())
     }
 
-    /// All that its buffer holds.
+    /// Copies the device's whole buffer to the host.
     pub fn read(&self) -> Result<Vec<u8>> {
         let mut data = vec![0; self.bytes];
         self.select()?;
@@ -245,17 +266,18 @@ impl<'a> Device<'a> {
         Ok(data)
     }
 
-    /// Without this, a copy to the peer would go through the host's memory.
+    /// Lets this device reach the peer's memory. Without that, a copy would go through the host's memory.
     pub fn enable_access_to(&self, peer: &Self) -> Result<()> {
         self.select()?;
         call!(self.runtime, cuCtxEnablePeerAccess | _ (peer.context => Pointer, 0 => c_uint))?;
         call!(self.runtime, _ | hipDeviceEnablePeerAccess (peer.handle => c_int, 0 => c_uint))
     }
 
-    /// The milliseconds that it takes to copy one device's buffer into another's. It is itself one of
-    /// the two, and so either writes to its peer or reads from it.
+    /// The milliseconds that it takes to copy one device's buffer into another's. `self` makes the copy: it writes
+    /// to its peer if it is `from`, and reads from its peer if it is `to`.
     pub fn time_peer_copy(&self, from: &Self, to: &Self) -> Result<f32> {
-        let (runtime, bytes) = (self.runtime, from.bytes.min(to.bytes));
+        let runtime = self.runtime;
+        let bytes = from.bytes.min(to.bytes);
         self.timed(1, |stream| {
             call!(runtime, cuMemcpyPeerAsync | _ (to.buffer => Pointer, to.context => Pointer,
                 from.buffer => Pointer, from.context => Pointer, bytes => usize, stream => Pointer))?;
@@ -266,7 +288,9 @@ impl<'a> Device<'a> {
 
     /// The milliseconds that `count` whole copies to or from the host take.
     pub fn time(&self, pages: &Pages, direction: Direction, count: usize) -> Result<f32> {
-        let (runtime, host, bytes) = (self.runtime, pages.start(), self.bytes.min(pages.bytes));
+        let runtime = self.runtime;
+        let host = pages.start();
+        let bytes = self.bytes.min(pages.bytes);
         self.timed(count, |stream| match direction {
             Direction::ToGpu => call!(runtime, cuMemcpyHtoDAsync_v2 | hipMemcpyHtoDAsync
                 (self.buffer => Pointer, host => Pointer, bytes => usize, stream => Pointer)),
@@ -275,13 +299,17 @@ impl<'a> Device<'a> {
         })
     }
 
-    /// By the GPU's own clock.
+    /// The milliseconds that `count` calls of `copy` take, by the GPU's own clock.
     fn timed(&self, count: usize, copy: impl Fn(Pointer) -> Result<()>) -> Result<f32> {
-        let (runtime, [start, end], stream) = (self.runtime, self.events, null_mut());
+        let runtime = self.runtime;
+        let [start, end] = self.events;
+        let stream = null_mut();
         let mut milliseconds = 0.0;
         self.select()?;
         call!(runtime, cuEventRecord | hipEventRecord (start => Pointer, stream => Pointer))?;
-        (0..count).try_for_each(|_| copy(stream))?;
+        for _ in 0..count {
+            copy(stream)?;
+        }
         call!(runtime, cuEventRecord | hipEventRecord (end => Pointer, stream => Pointer))?;
         call!(runtime, cuEventSynchronize | hipEventSynchronize (end => Pointer))?;
         call!(runtime, cuEventElapsedTime | hipEventElapsedTime
@@ -290,17 +318,19 @@ impl<'a> Device<'a> {
     }
 }
 
-/// In GB/s.
+/// The bandwidth of a copy, in GB/s.
 pub fn rate(bytes: usize, milliseconds: f32) -> Result<f64> {
-    match milliseconds.is_normal() && milliseconds > 0.0 {
-        true => Ok(bytes as f64 / f64::from(milliseconds) / 1e6),
-        false => Err(format!("the runtime timed the copies at {milliseconds} ms")),
+    if milliseconds.is_normal() && milliseconds > 0.0 {
+        Ok(bytes as f64 / f64::from(milliseconds) / 1e6)
+    } else {
+        Err(format!("the runtime timed the copies at {milliseconds} ms"))
     }
 }
 
 impl Drop for Device<'_> {
     fn drop(&mut self) {
-        let (runtime, _) = (self.runtime, self.select());
+        let runtime = self.runtime;
+        let _ = self.select();
         for pages in &self.pinned {
             let _ =
                 call!(runtime, cuMemHostUnregister | hipHostUnregister (pages.start() => Pointer));

@@ -10,19 +10,21 @@ use crate::commands::bench::runtime::{Api, Direction, Result, Runtime, rate};
 
 /// How often each GPU is measured from each NUMA node.
 pub const ROUNDS: usize = 7;
-/// Copies are timed together until they come to this, which takes some 20 ms over PCIe 4.
+/// Several copies are timed together, up to this many bytes in all. That takes about 20 ms over PCIe 4.
 const TIMED_BYTES: usize = 512 << 20;
 const FORBIDDEN: &str = "memory cannot be put on a NUMA node, since set_mempolicy or move_pages is \
     forbidden here, as by Docker's default seccomp filter; run this outside the container";
 
+/// What the child is to measure.
 pub struct Request<'a> {
     pub api: Api,
+    /// The changes to the environment under which the runtime starts.
     pub changes: &'a Changes,
     /// The size of a copy.
     pub bytes: usize,
     /// The NUMA nodes to copy from.
     pub numa: Vec<&'a NumaNode>,
-    /// Whether the machine has only one, counting those that are not copied from.
+    /// Whether the machine has only one NUMA node, counting those that are not copied from.
     pub has_one_numa_node: bool,
 }
 
@@ -34,6 +36,7 @@ pub struct Sample {
     pub from_gpu: f64,
 }
 
+/// A message from the child to its parent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The runtime is missing, does not start, or has no device.
@@ -42,9 +45,9 @@ pub enum Event {
     Devices(Vec<String>),
     /// Why a NUMA node is left out.
     Note(String),
-    /// This device has begun, and has had so many samples.
+    /// A device number, and how many samples of that device have been taken so far.
     Progress(usize, usize),
-    /// This device has had all its rounds.
+    /// A device number, and all the samples of that device.
     Measured(usize, Vec<Sample>),
     /// Why a device, or all of them, could not be measured.
     Error(String),
@@ -54,7 +57,7 @@ pub enum Event {
 /// A NUMA node to copy from.
 struct Origin {
     pages: Pages,
-    /// Its CPUs that this process may use. Without any, the copies start from wherever it may run.
+    /// The NUMA node's CPUs that this process may use. If there are none, all the CPUs that it may use.
     cpus: CpuSet,
 }
 
@@ -82,9 +85,11 @@ fn origins(request: &Request, allowed: &CpuSet) -> Vec<Origin> {
         answer(&Event::Error(FORBIDDEN.into()));
         return Vec::new();
     }
-    let (mut origins, mut out_of_reach) = (Vec::new(), Vec::new());
+    let mut origins = Vec::new();
+    let mut out_of_reach = Vec::new();
     for &found in &request.numa {
-        let (numa, mut cpus) = (found.id.0, &found.cpus & allowed);
+        let numa = found.id.0;
+        let mut cpus = &found.cpus & allowed;
         if cpus.is_empty() {
             out_of_reach.push(numa);
             cpus = allowed.clone();
@@ -113,18 +118,20 @@ fn origins(request: &Request, allowed: &CpuSet) -> Vec<Origin> {
     origins
 }
 
-/// The NUMA nodes take turns in each round, so that a passing load meets them all.
+/// Measures one device. The NUMA nodes take turns in each round, so that a brief load on the machine affects them
+/// all.
 fn measure(
     runtime: &Runtime,
     number: usize,
     bytes: usize,
     origins: &[Origin],
 ) -> Result<Vec<Sample>> {
-    let (mut device, mut samples) = (runtime.open(number, bytes)?, Vec::new());
+    let mut device = runtime.open(number, bytes)?;
+    let mut samples = Vec::new();
     let copies = (TIMED_BYTES / bytes).clamp(1, 8);
     for Origin { pages, .. } in origins {
         device.pin(pages)?;
-        // An idle link runs slowly, and the first copy maps the pages.
+        // These copies only warm up: an idle link runs slowly, and the first copy maps the pages.
         device.time(pages, Direction::ToGpu, copies)?;
         device.time(pages, Direction::FromGpu, 1)?;
         // Pinning may move a page.

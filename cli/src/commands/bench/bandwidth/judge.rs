@@ -1,4 +1,4 @@
-//! Whether the measurements agree with our map.
+//! Whether the measurements agree with our map of the machine.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +9,10 @@ use super::child::Sample;
 use crate::commands::bench::devices::{NumaAgreement, Order};
 use crate::commands::bench::runtime::Api;
 
-/// A NUMA node is faster than another only by more than this factor.
+/// A NUMA node counts as faster than another only if it is faster by more than this factor.
 const MARGIN: f64 = 1.05;
 
-/// All that was found.
+/// The results for all runtimes and GPUs.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub orders: Vec<Order>,
@@ -42,7 +42,7 @@ impl Rate {
         }
     }
 
-    /// Faster by the margin, and by more than the rounds differ among themselves.
+    /// Whether this rate is higher by [`MARGIN`], and by more than the rounds differ among themselves.
     fn beats(self, other: Self) -> bool {
         self.median > other.median * MARGIN && self.low > other.high
     }
@@ -52,7 +52,7 @@ fn hundredths(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
 }
 
-/// One GPU from one NUMA node.
+/// One GPU's bandwidth to and from one NUMA node.
 #[derive(Debug, Serialize)]
 pub struct Bandwidth {
     pub numa: u32,
@@ -63,13 +63,14 @@ pub struct Bandwidth {
     both: Rate,
 }
 
-/// The fastest local NUMA node's bandwidth, divided by the slowest other's.
+/// The bandwidth of the fastest local NUMA node, divided by that of the slowest far one.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Ratio {
     pub to_gpu: f64,
     pub from_gpu: f64,
 }
 
+/// One GPU's measurements, and whether they agree with our map.
 #[derive(Debug, Serialize)]
 pub struct GpuResult {
     pub gpu: String,
@@ -96,7 +97,7 @@ impl GpuResult {
         let bandwidth = by_numa(samples);
         let (verdict, near_to_far) = compare(&bandwidth, &local_numa);
         let is_local = |it: &&Bandwidth| local_numa.contains(&it.numa);
-        // Of equals the last is taken, so the local ones come last.
+        // `max_by` takes the last of equals. The local NUMA nodes are repeated at the end, so they win a tie.
         let local_last = bandwidth.iter().chain(bandwidth.iter().filter(is_local));
         Self {
             gpu: gpu.map_or(address.into(), Gpu::to_string),

@@ -1,4 +1,4 @@
-//! Each GPU's bandwidth from each NUMA node, and so a check of our map.
+//! Measures each GPU's bandwidth from each NUMA node, which checks our map of the machine.
 
 mod child;
 mod judge;
@@ -14,7 +14,7 @@ use crate::outcome::{Failure, print};
 use child::{Event, Request};
 use judge::{Findings, GpuResult};
 
-/// The largest copy.
+/// The largest size of a copy that `--mib` accepts.
 pub const MOST_MIB: u16 = 4096;
 
 /// Measures, and prints the result.
@@ -45,14 +45,17 @@ pub fn run(bench: &Bench, mib: Option<u16>, order_only: bool, json: bool) -> Res
     } else {
         print(&text::report(&findings, mib))?;
     }
-    match findings.errors.join("\n") {
-        errors if disagrees => Err(Failure::refused(errors)),
-        errors if !errors.is_empty() => Err(Failure::input(errors)),
-        _ => Ok(()),
+    let errors = findings.errors.join("\n");
+    if disagrees {
+        Err(Failure::refused(errors))
+    } else if !errors.is_empty() {
+        Err(Failure::input(errors))
+    } else {
+        Ok(())
     }
 }
 
-/// Several times the largest cache, so that the copies come from memory.
+/// The default size of a copy: four times the CPU's largest cache, so that the copies come from memory.
 fn default_mib(bench: &Bench) -> u16 {
     let cpu = bench.node.cores.first().map_or(0, |core| core.threads[0]);
     let kib = |index| {
@@ -61,10 +64,11 @@ fn default_mib(bench: &Bench) -> u16 {
         text.strip_suffix('K')?.parse::<u32>().ok()
     };
     let largest = (0..5).filter_map(kib).max().unwrap_or(0);
-    (largest / 256).clamp(64, MOST_MIB.into()) as u16
+    let four_times_in_mib = largest / 256;
+    four_times_in_mib.clamp(64, MOST_MIB.into()) as u16
 }
 
-/// Adds to the findings, or tells why the runtime cannot be used.
+/// Measures one runtime's GPUs, and adds to the findings. Returns the reason if the runtime cannot be used.
 fn measure(
     bench: &Bench,
     api: Api,
@@ -72,7 +76,8 @@ fn measure(
     order_only: bool,
     findings: &mut Findings,
 ) -> Result<Option<String>, Failure> {
-    let (node, changes) = (&bench.node, bench.usual_changes(api));
+    let node = &bench.node;
+    let changes = bench.usual_changes(api);
     let measurable = node
         .numa
         .iter()
@@ -84,7 +89,8 @@ fn measure(
         numa: measurable.collect(),
         has_one_numa_node: node.numa.len() == 1,
     };
-    let (expected, mut devices) = (bench.expected(api, &changes), Vec::new());
+    let expected = bench.expected(api, &changes);
+    let mut devices = Vec::new();
     let events = supervise::ask(&request, bench.limit);
     for event in events.map_err(|why| Failure::input(format!("cannot start a child: {why}")))? {
         match event {

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::child::{self, Event, ROUNDS, Request};
 
-/// All that the child says. If it crashes or hangs, the last event is an error that says so.
+/// Runs the child, and returns its events. If the child crashes or hangs, the last event is an error that says so.
 pub fn ask(request: &Request, limit: Duration) -> std::io::Result<Vec<Event>> {
     let work = || answer(&child::run(request).map_or_else(Event::NoRuntime, |()| Event::Done));
     let mut child = Child::fork(&[], work)?;
@@ -17,8 +17,9 @@ pub fn ask(request: &Request, limit: Duration) -> std::io::Result<Vec<Event>> {
             .map_err(std::io::Error::other)?,
     );
     let per_device = request.numa.len() * ROUNDS;
-    let (mut events, mut doing, mut last_heard) =
-        (Vec::new(), "starting".to_owned(), Instant::now());
+    let mut events = Vec::new();
+    let mut doing = "starting".to_owned();
+    let mut last_heard = Instant::now();
     let trouble = loop {
         bar.set_message(format!("{}: {doing}", request.api));
         let has_ended = child.wait(Duration::from_millis(50)).is_ok();

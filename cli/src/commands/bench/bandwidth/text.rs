@@ -26,8 +26,12 @@ fn bandwidths(gpus: &[GpuResult]) -> String {
     let rate = |it: Rate| format!("{:.1} ({:.1}-{:.1})", it.median, it.low, it.high);
     let rows = gpus.iter().flat_map(|gpu| {
         gpu.bandwidth.iter().map(|from| {
-            let mark = gpu.local_numa.contains(&from.numa).then_some(" local");
-            let numa = format!("{}{}", from.numa, mark.unwrap_or(""));
+            let mark = if gpu.local_numa.contains(&from.numa) {
+                " local"
+            } else {
+                ""
+            };
+            let numa = format!("{}{mark}", from.numa);
             [
                 gpu.gpu.clone(),
                 numa,
@@ -56,7 +60,8 @@ fn verdicts(gpus: &[GpuResult]) -> String {
 }
 
 fn advice(gpu: &GpuResult) -> Option<String> {
-    let (name, fastest) = (&gpu.gpu, gpu.fastest_numa?);
+    let name = &gpu.gpu;
+    let fastest = gpu.fastest_numa?;
     let trouble = match gpu.verdict {
         NumaAgreement::Disagrees => {
             format!("but we call NUMA node {} local", list(&gpu.local_numa))
@@ -72,7 +77,8 @@ fn advice(gpu: &GpuResult) -> Option<String> {
 }
 
 fn order(order: &Order) -> String {
-    let (runtime, listed) = (order.runtime, order.listed.join(" "));
+    let runtime = order.runtime;
+    let listed = order.listed.join(" ");
     match (&order.expected, order.verdict) {
         (_, NumaAgreement::Agrees) => {
             format!("{runtime} lists the GPUs in the order that we expect.\n")

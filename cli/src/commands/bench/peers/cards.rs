@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::commands::bench::devices::{Bench, identify};
 use crate::commands::bench::runtime::Api;
 
-/// The first of a card's devices that the runtime lists.
+/// A physical GPU. If it has several partitions, the first that the runtime lists represents it.
 #[derive(Debug, Clone)]
 pub struct Card {
     /// Its number in the runtime's list.
@@ -16,12 +16,13 @@ pub struct Card {
     pub name: String,
     /// `None` if the machine's files have no GPU at that address.
     pub gpu: Option<Gpu>,
-    /// Equal for chips that can be expected to be peers, and to be equally fast.
+    /// The chip's model. GPUs of the same model are expected to be peers, and to be equally fast.
     pub model: Option<String>,
     /// Its active NVLinks to NVSwitches, if NVML counted them.
     pub switch_links: Option<u32>,
 }
 
+/// The cards behind the devices that a runtime has `listed`.
 pub fn of(bench: &Bench, api: Api, listed: &[String], nvml: Option<&NvidiaPeers>) -> Vec<Card> {
     let expected = bench.expected(api, &bench.usual_changes(api));
     let switch_links = |gpu: &Gpu| {

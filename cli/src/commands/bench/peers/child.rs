@@ -9,7 +9,7 @@ use crate::commands::bench::runtime::{Api, Device, Result, Runtime, rate};
 /// How often each direction is timed. The first copy also wakes the link, so the median is taken.
 const ROUNDS: usize = 5;
 
-/// What came of the copies in one direction.
+/// The result of the copies in one direction.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Copied {
     pub gb_per_s: f64,
@@ -21,9 +21,9 @@ pub struct Copied {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Access {
-    /// The sender.
+    /// The sender writes to the receiver's memory.
     Write,
-    /// The receiver.
+    /// The receiver reads from the sender's memory.
     Read,
 }
 
@@ -31,6 +31,7 @@ impl Access {
     pub const BOTH: [Self; 2] = [Self::Write, Self::Read];
 }
 
+/// A message from the child to its parent.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// One more copy has ended.
@@ -44,9 +45,9 @@ pub enum Event {
 /// One pair to copy between.
 pub struct Request {
     pub api: Api,
-    /// They leave the runtime with only this pair.
+    /// The changes to the environment that hide all but this pair from the runtime.
     pub changes: Changes,
-    /// The addresses that the runtime gave for the two when it listed all devices.
+    /// The addresses that the runtime gave for the two GPUs when it listed all devices.
     pub addresses: [String; 2],
     /// Whether each may reach the other's memory.
     pub offered: [bool; 2],
@@ -97,10 +98,11 @@ pub fn run(request: &Request) -> Result<()> {
     Ok(())
 }
 
+/// The test data.
 struct Pattern {
-    /// Each word differs from every other, so that data which lands in the wrong place shows.
+    /// Each 8-byte word differs from every other, so that misplaced data is detected.
     sent: Vec<u8>,
-    /// What the receiver holds beforehand, so that data which is lost shows too.
+    /// What the receiver holds before each copy, so that lost data is detected too.
     opposite: Vec<u8>,
 }
 
@@ -116,7 +118,8 @@ impl Pattern {
 fn copy(copier: &Device, from: &Device, to: &Device, pattern: &Pattern) -> Result<Copied> {
     let Pattern { sent, opposite } = pattern;
     from.write(sent)?;
-    let (mut rates, mut wrong_bytes) = (Vec::new(), 0);
+    let mut rates = Vec::new();
+    let mut wrong_bytes = 0;
     for _ in 0..ROUNDS {
         to.write(opposite)?;
         rates.push(rate(sent.len(), copier.time_peer_copy(from, to)?)?);

@@ -1,4 +1,4 @@
-//! What is wrong with a pair of GPUs, by its own result and by those of the pairs like it.
+//! Finds what is wrong with a pair of GPUs, from its own result and those of similar pairs.
 
 use serde::Serialize;
 
@@ -7,8 +7,8 @@ use super::child::{Access, Copied};
 use crate::commands::bench::runtime::Api;
 use crate::commands::topo::paths::Path;
 
-/// A pair is slow below this share of the usual bandwidth of its kind. A link that has lost half its
-/// lanes is below it.
+/// A pair is slow if its bandwidth is below this share of what is usual for similar pairs. That catches a link that
+/// has lost half its lanes.
 const SLOW: f64 = 0.6;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, strum::Display)]
@@ -26,7 +26,8 @@ pub enum PairStatus {
     NotTried,
 }
 
-/// One pair. Each array has the first GPU's way to the second, and then the way back.
+/// One pair of GPUs. The arrays of results have the direction from the first GPU to the second, and then the
+/// reverse.
 #[derive(Debug, Serialize)]
 pub struct Pair {
     pub runtime: Api,
@@ -40,10 +41,10 @@ pub struct Pair {
     /// The copies that the receiver made.
     pub reads: [Option<Copied>; 2],
     pub finding: PairStatus,
-    /// Whether the finding is a fault of the node's.
+    /// Whether the finding means that the node is faulty.
     pub fault: bool,
     pub message: String,
-    /// The child, if it hung and cannot be killed.
+    /// The child's pid, if the child hung and cannot be killed.
     pub stuck_pid: Option<i32>,
     #[serde(skip)]
     pub cards: [Card; 2],
@@ -70,7 +71,8 @@ impl Pair {
     pub fn note(&mut self, finding: PairStatus, message: String) {
         use PairStatus::{Corrupt, Hang, LinksDown, Slow};
         self.fault = [Slow, LinksDown, Corrupt, Hang].contains(&finding);
-        (self.finding, self.message) = (finding, message);
+        self.finding = finding;
+        self.message = message;
     }
 
     pub fn copied(&self, access: Access) -> [Option<Copied>; 2] {
@@ -95,9 +97,10 @@ impl Pair {
         models
     }
 
+    /// Whether `other` is a different pair with the same runtime, models and path, and so should be as fast.
     fn is_like(&self, other: &Self) -> bool {
         let has_like_path = match (self.path, other.path) {
-            // NVML may count no links for just the GPU that is sick.
+            // NVML may give no count of links for a faulty GPU, and for that GPU alone.
             (Path::Nv(None), Path::Nv(_)) | (Path::Nv(_), Path::Nv(None)) => true,
             (own, others) => own == others,
         };
@@ -108,7 +111,7 @@ impl Pair {
     }
 }
 
-/// Gives a finding to each pair that has none from its own run.
+/// Gives a finding to each pair that got none while it was copied. Corrupt data overrides any finding but a hang.
 pub fn judge(pairs: &mut [Pair]) {
     for index in 0..pairs.len() {
         let pair = &pairs[index];
@@ -118,6 +121,7 @@ pub fn judge(pairs: &mut [Pair]) {
         {
             pairs[index].note(PairStatus::Corrupt, message);
         } else if pair.finding != PairStatus::Ok {
+            // It keeps the finding that it has.
         } else if let Some(message) = links_down(pair, pairs) {
             pairs[index].note(PairStatus::LinksDown, message);
         } else if pair.peer_access != Some([true; 2]) {
@@ -143,13 +147,15 @@ fn corruption(pair: &Pair) -> Option<String> {
     })
 }
 
-/// A GPU that has lost links has another path than the rest, so its speed is compared only with itself.
+/// Finds a GPU with fewer NVLinks than others of its model. `slowness` would miss it: its pairs have a different
+/// path from the rest, so their speeds are compared only with each other.
 fn links_down(pair: &Pair, all: &[Pair]) -> Option<String> {
     pair.cards.iter().find_map(|card| {
         let cards = all.iter().flat_map(|pair| &pair.cards);
         let of_its_model = cards.filter(|other| other.model == card.model);
         let best = of_its_model.filter_map(|other| other.switch_links).max()?;
-        let (name, own) = (&card.name, card.switch_links?);
+        let name = &card.name;
+        let own = card.switch_links?;
         (own < best).then(|| {
             format!(
                 "{name} has {own} active NVLinks to the NVSwitches, where other GPUs have {best}"
@@ -158,14 +164,18 @@ fn links_down(pair: &Pair, all: &[Pair]) -> Option<String> {
     })
 }
 
-/// The message, and whether it is a fault.
+/// The message for a pair without peer access in both directions, and whether that is a fault.
 fn lack_of_access(pair: &Pair, alike: &[&Pair]) -> (String, bool) {
     const NONE: &str = "the runtime offers no peer access";
-    let (path, [a, b]) = (pair.path.label(), pair.models());
+    let path = pair.path.label();
+    let [a, b] = pair.models();
     if a == b && matches!(pair.path, Path::Nv(_) | Path::Xgmi) {
         (format!("{NONE}, although the path is {path}"), true)
     } else if alike.iter().any(|it| it.peer_access == Some([true; 2])) {
-        (format!("{NONE}, as it does to other {path} pairs"), true)
+        (
+            format!("{NONE}, although it does for other {path} pairs"),
+            true,
+        )
     } else {
         (
             format!("{NONE}, so their data goes through the host"),
@@ -174,10 +184,12 @@ fn lack_of_access(pair: &Pair, alike: &[&Pair]) -> (String, bool) {
     }
 }
 
-/// Reads are compared with reads, since over PCIe they are often slower than writes.
+/// The message for a slow pair. Reads are compared only with reads, since over PCIe they are often slower than
+/// writes.
 fn slowness(pair: &Pair, alike: &[&Pair]) -> Option<String> {
     Access::BOTH.into_iter().find_map(|access| {
-        let (own, usual) = (pair.slowest(access)?, usual(pair, alike, access)?);
+        let own = pair.slowest(access)?;
+        let usual = usual(pair, alike, access)?;
         let path = pair.path.label();
         (own < SLOW * usual).then(|| {
             format!("{own:.1} GB/s, where {usual:.1} is usual for {access}s of a {path} pair here")
@@ -185,14 +197,19 @@ fn slowness(pair: &Pair, alike: &[&Pair]) -> Option<String> {
     })
 }
 
-/// The median of the pairs like this one, or with none of those its own faster direction.
+/// The bandwidth to expect of a pair: the median of the similar pairs. If there are none, the pair's own
+/// faster direction.
 ///
 /// xGMI joins some pairs of a hive by one link and others by four, and `topo` does not count them. So
-/// an xGMI pair is held only to the lower quartile.
+/// for an xGMI pair it is the lower quartile, and not the median.
 fn usual(pair: &Pair, alike: &[&Pair], access: Access) -> Option<f64> {
     let mut rates = Vec::from_iter(alike.iter().filter_map(|it| it.slowest(access)));
     rates.sort_by(f64::total_cmp);
-    let position = rates.len() / if pair.path == Path::Xgmi { 4 } else { 2 };
+    let position = if pair.path == Path::Xgmi {
+        rates.len() / 4
+    } else {
+        rates.len() / 2
+    };
     let own = pair.rates(access).max_by(f64::total_cmp);
     rates.get(position).copied().or(own)
 }

@@ -1,7 +1,7 @@
 //! The GPU mask that leaves a runtime with one pair, so that it starts no other GPU.
 //!
-//! It is made from the entries of the masks that this process has, and not from our map of the machine.
-//! So a wrong map cannot lead it to another job's GPU.
+//! The entries come from the GPU masks that this process already has, and not from our map of the machine.
+//! So a wrong map cannot lead to another job's GPU.
 
 use gpu_affinity_core::numbering::{CUDA, HIP, ROCR};
 use gpu_affinity_core::sys::{Changes, Env};
@@ -15,7 +15,7 @@ pub fn only(api: Api, env: &Env, devices: [usize; 2]) -> Changes {
     if api == Api::Cuda {
         return Changes::from([set(CUDA, entries(env.get(CUDA), devices))]);
     }
-    // HIP's own mask counts within ROCR's, and only ROCR's keeps a GPU from being started.
+    // The numbers in HIP's GPU mask are positions in ROCR's. Only ROCR's mask keeps a GPU from being started.
     let of_hip = entries(env.get(HIP).or(env.get(CUDA)), devices);
     match of_hip.each_ref().map(|entry| entry.parse()) {
         [Ok(a), Ok(b)] => Changes::from([
@@ -27,10 +27,10 @@ pub fn only(api: Api, env: &Env, devices: [usize; 2]) -> Changes {
     }
 }
 
-/// The entries of a mask at these positions. Without a mask, each device is named by its position.
+/// The entries of a GPU mask at these positions. Without a mask, each device is named by its position.
 fn entries(mask: Option<&String>, positions: [usize; 2]) -> [String; 2] {
     positions.map(|position| match mask {
-        // HIP passes over an entry that is repeated.
+        // HIP skips an entry that is repeated.
         Some(mask) => mask.split(',').unique().nth(position).unwrap_or("").into(),
         None => position.to_string(),
     })

@@ -29,7 +29,8 @@ use cards::Card;
 use child::{Access, Event, Request};
 use judge::{Pair, PairStatus};
 
-/// Each hang costs the whole time limit, and where this many pairs hang, all will.
+/// After this many pairs have hung, no further pair is tried. Each hang costs the whole timeout, and the rest would
+/// hang too.
 const MOST_HANGS: usize = 3;
 /// How long a killed child may take to let go of its GPUs.
 const KILL_LIMIT: Duration = Duration::from_secs(3);
@@ -51,19 +52,18 @@ pub fn run(bench: &Bench, mib: u16, force: bool, json: bool) -> Result<(), Failu
         };
         let holds_one =
             |it: &Pair| it.stuck_pid.is_some() && it.gpus.iter().any(|gpu| pair.gpus.contains(gpu));
+        let hangs = earlier
+            .iter()
+            .filter(|it| it.finding == PairStatus::Hang)
+            .count();
         if !pair.peer_access.is_some_and(|it| it.contains(&true)) {
-            // There is nothing to copy.
+            // Neither GPU may reach the other, so there is nothing to copy.
         } else if earlier.iter().any(holds_one) {
             pair.note(
                 PairStatus::NotTried,
                 "a stuck process holds one of them".into(),
             );
-        } else if earlier
-            .iter()
-            .filter(|it| it.finding == PairStatus::Hang)
-            .count()
-            >= MOST_HANGS
-        {
+        } else if hangs >= MOST_HANGS {
             pair.note(
                 PairStatus::NotTried,
                 format!("{MOST_HANGS} pairs have hung already"),
@@ -75,13 +75,12 @@ pub fn run(bench: &Bench, mib: u16, force: bool, json: bool) -> Result<(), Failu
     }
     bar.finish_and_clear();
     judge::judge(&mut pairs);
-    print(&match json {
-        true => format!(
-            "{}\n",
-            json!({"format": 1, "copy_mib": mib, "pairs": pairs})
-        ),
-        false => text::report(&pairs, mib),
-    })?;
+    if json {
+        let document = json!({"format": 1, "copy_mib": mib, "pairs": pairs});
+        print(&format!("{document}\n"))?;
+    } else {
+        print(&text::report(&pairs, mib))?;
+    }
     if pairs.iter().any(|pair| pair.fault) {
         Err(Failure::refused(""))
     } else if pairs.iter().any(|pair| pair.finding == PairStatus::Error) {
@@ -91,7 +90,7 @@ pub fn run(bench: &Bench, mib: u16, force: bool, json: bool) -> Result<(), Failu
     }
 }
 
-/// Links go down while a node runs, so the answer that the prolog has saved will not do.
+/// Asks NVML about the links. They can go down while a node runs, so the prolog's cached answer is not used.
 fn ask_nvml(bench: &Bench) -> Option<PeersAnswer> {
     if links::nvidia_pairs(&bench.node).is_empty() {
         return None;
@@ -103,7 +102,8 @@ fn ask_nvml(bench: &Bench) -> Option<PeersAnswer> {
     Some(answer)
 }
 
-/// A site that has the prolog only report runs the same risk.
+/// Fails if the prolog's checks refuse this node, or cannot judge it. The site's `action` is ignored, since a copy
+/// is as risky where the prolog only reports.
 fn refuse_if_unsafe(bench: &Bench, nvml: Option<PeersAnswer>) -> Result<(), Failure> {
     let mut site = bench.source.prolog_site()?;
     site.prolog.action = Action::Refuse;
@@ -130,7 +130,8 @@ fn untried_pairs(
     runtimes: &[(Api, Vec<String>)],
     nvml: Option<&PeersAnswer>,
 ) -> Result<Vec<Pair>, Failure> {
-    let (node, peers) = (&bench.node, nvml.and_then(|it| it.as_ref().ok()));
+    let node = &bench.node;
+    let peers = nvml.and_then(|it| it.as_ref().ok());
     let links = match (nvml, bench.source.files()) {
         (Some(_), Ok(files)) => {
             let counts = peers.map_or(Vec::new(), |peers| links::counts(node, peers));
@@ -154,10 +155,8 @@ fn untried_pairs(
 
 /// Asks one runtime about all its pairs in one child, since each start of a runtime takes seconds.
 fn ask_for_offers(bench: &Bench, pairs: &mut [Pair]) {
-    let (api, numbers) = (
-        pairs[0].runtime,
-        Vec::from_iter(pairs.iter().map(|it| it.devices)),
-    );
+    let api = pairs[0].runtime;
+    let numbers = Vec::from_iter(pairs.iter().map(|it| it.devices));
     let ask = || child::offers(api, &bench.usual_changes(api), &numbers);
     let offers =
         answer_in_time(bench.limit, ask).map_err(|why| format!("the runtime failed: {why}"));
@@ -191,7 +190,9 @@ fn try_pair(bench: &Bench, pair: &mut Pair, bytes: usize) -> std::io::Result<()>
                 Event::Copied(Access::Read, sender, copied) => pair.reads[sender] = Some(copied),
                 Event::Progress => {}
                 Event::Done(error) => {
-                    error.inspect(|why| pair.note(PairStatus::Error, printable(why)));
+                    if let Some(why) = error {
+                        pair.note(PairStatus::Error, printable(&why));
+                    }
                     child.kill(KILL_LIMIT);
                     return Ok(());
                 }

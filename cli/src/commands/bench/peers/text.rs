@@ -27,18 +27,19 @@ pub fn report(pairs: &[Pair], mib: u16) -> String {
         let [a, b] = &pair.gpus;
         text += &format!("{}: {a} and {b}: {}.\n", pair.finding, pair.message);
     }
-    let well = pairs
+    let healthy = pairs
         .iter()
         .filter(|it| it.finding == PairStatus::Ok)
         .count();
     text + &format!(
-        "{well} of {} copied intact both ways, at their usual speed.\n",
+        "{healthy} of {} copied intact both ways, at their usual speed.\n",
         counted(pairs.len(), "pair")
     )
 }
 
 fn matrix(pairs: &[Pair], access: Access) -> String {
-    let (mut names, mut cells) = (BTreeMap::new(), BTreeMap::new());
+    let mut names = BTreeMap::new();
+    let mut cells = BTreeMap::new();
     for pair in pairs {
         for (way, copy) in pair.copied(access).iter().enumerate() {
             let (from, to) = (pair.devices[way], pair.devices[1 - way]);

@@ -9,24 +9,26 @@ use serde::{Deserialize, Serialize};
 use crate::commands::bench::runtime::{Api, Result, Runtime};
 use crate::commands::jobs::residence::Memory;
 
-/// It copies for this long, and then sleeps for as long.
+/// The process copies for this long, and then sleeps for as long.
 const TURN: Duration = Duration::from_millis(10);
 const WORK_BYTES: usize = 256 << 20;
 pub const PINNED_KIB: u64 = 64 << 10;
 
+/// A message from the GPU process to the self-test.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// It has its GPUs.
+    /// The process has opened its GPUs.
     Ready(Started),
-    /// It has used its GPU once more, from this CPU.
+    /// The process has used its GPU once more, from this CPU.
     Worked(u32),
     Failed(String),
 }
 
+/// What the process found out while it started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Started {
     pub driver_version: Option<i32>,
-    /// By how many KiB its memory grew with a pinned buffer, as `jobs` counts it.
+    /// By how many KiB the process's memory, as `jobs` counts it, grew when it allocated a pinned buffer.
     pub pinned_kib: Result<u64>,
 }
 
@@ -35,7 +37,11 @@ pub fn run(api: Api, changes: &Changes, cpus: &CpuSet) -> Result<()> {
     bind::set_cpus(0, cpus).map_err(|why| why.to_string())?;
     let runtime = Runtime::start(api, changes)?;
     let last = runtime.devices()?.len() - 1;
-    let _stray = (last > 0).then(|| runtime.open(0, 1)).transpose()?;
+    let _stray = if last > 0 {
+        Some(runtime.open(0, 1)?)
+    } else {
+        None
+    };
     let device = runtime.open(last, WORK_BYTES)?;
     let held = || {
         let memory = Memory::read(&Directory::live(), std::process::id() as i32);
@@ -56,7 +62,7 @@ pub fn run(api: Api, changes: &Changes, cpus: &CpuSet) -> Result<()> {
         pinned_kib: pin(),
     }));
     loop {
-        // This wakes the self-test, which can steer it only while it works.
+        // This wakes the self-test, which can steer this process only while it is running.
         answer(&Event::Worked(rustix::thread::sched_getcpu() as u32));
         let start = Instant::now();
         while start.elapsed() < TURN {

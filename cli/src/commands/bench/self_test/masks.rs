@@ -1,6 +1,6 @@
 //! Whether a runtime lists its devices as we expect under each kind of GPU mask.
 //!
-//! Each mask names only GPUs that this process has now, so a job never touches another's.
+//! Each mask names only GPUs that this process has now, so a job never touches another job's GPUs.
 
 use gpu_affinity_core::node::{Gpu, GpuIndex, Node};
 use gpu_affinity_core::numbering::{CUDA, CUDA_ORDER, HIP, ROCR, runtime_order};
@@ -13,16 +13,20 @@ use crate::commands::bench::runtime::Api;
 const MIG: &str = "the devices are MIG instances, whose order we cannot foretell";
 
 pub fn lines(bench: &Bench, api: Api) -> Vec<Line> {
-    let (node, usual) = (&bench.node, bench.usual_changes(api));
+    let node = &bench.node;
+    let usual = bench.usual_changes(api);
     let own = bench.expected(api, &usual).unwrap_or_default();
     let all = bench.openable.as_ref();
     let all = all
         .and_then(|all| runtime_order(node, all, api.vendor()))
         .unwrap_or_default();
     let number = |gpu: &GpuIndex| all.iter().position(|it| it == gpu);
-    let several = |mask: String| match own.len() > 1 {
-        true => Ok(mask),
-        false => Err("it takes two GPUs".to_owned()),
+    let several = |mask: String| {
+        if own.len() > 1 {
+            Ok(mask)
+        } else {
+            Err("it takes two GPUs".to_owned())
+        }
     };
     let forwards = several(list(own.iter().filter_map(number)));
     let backwards = several(list(own.iter().rev().filter_map(number)));
@@ -45,7 +49,9 @@ pub fn lines(bench: &Bench, api: Api) -> Vec<Line> {
         "device order, with this command's variables",
         trial(bench, api, &usual),
     )];
-    let (lowest, by_bus) = ([CUDA, ROCR][api as usize], Ok("PCI_BUS_ID".into()));
+    // The variable that the lowest layer of the runtime reads.
+    let lowest = api.choose(CUDA, ROCR);
+    let by_bus = Ok("PCI_BUS_ID".into());
     lines.extend([
         Line::new(
             "device order, with a mask of numbers",
@@ -76,7 +82,7 @@ pub fn lines(bench: &Bench, api: Api) -> Vec<Line> {
     lines
 }
 
-/// These GPUs' UUIDs, backwards.
+/// A GPU mask of these GPUs' UUIDs, in reverse order.
 fn uuid_mask(node: &Node, own: &[GpuIndex]) -> Result<String, String> {
     let uuids: Option<Vec<String>> = own.iter().rev().map(|&gpu| node.gpu(gpu).uuid()).collect();
     let uuids = uuids.filter(|it| !it.is_empty());
@@ -96,7 +102,7 @@ fn trial(bench: &Bench, api: Api, changes: &Changes) -> Trial {
     let expected = bench.expected(api, changes);
     let expected = expected.ok_or("we cannot foretell the order here")?;
     let names = bench.node.gpu_names(&expected).join(" ");
-    // The runtime has started without the mask, so a failure now is an answer.
+    // The runtime has started without the mask, so a failure under the mask contradicts the assumption.
     Ok(match bench.list(api, changes) {
         Ok(listed) => match Order::judge(&bench.node, api, &listed, Some(&expected)).verdict {
             NumaAgreement::Agrees => (true, String::new()),

@@ -1,4 +1,4 @@
-//! `bench --self-test`: tries against the live driver what the product assumes of it.
+//! `bench --self-test`: checks the product's assumptions about the driver against the real one.
 
 mod child;
 mod line;
@@ -14,19 +14,19 @@ use crate::outcome::{Failure, print};
 use line::TrialResult;
 
 pub fn run(bench: &Bench, json: bool) -> Result<(), Failure> {
-    let (version, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    let version = env!("CARGO_PKG_VERSION");
+    let arch = std::env::consts::ARCH;
     let page_kib = rustix::param::page_size() >> 10;
     let mut text = format!("gpu-affinity {version} on {arch}, with pages of {page_kib} KiB\n");
-    let (mut runtimes, mut is_contradicted) = (Vec::new(), false);
+    let mut runtimes = Vec::new();
+    let mut is_contradicted = false;
     let mut failures = Vec::new();
     for (api, devices) in bench.runtimes()? {
         let tried = process::run(bench, api);
         let driver = tried.driver_version;
-        failures.extend(
-            tried
-                .failure
-                .map(|why| format!("{api} was not fully tested: {why}")),
-        );
+        if let Some(why) = tried.failure {
+            failures.push(format!("{api} was not fully tested: {why}"));
+        }
         let mut lines = masks::lines(bench, api);
         lines.extend(tried.lines);
         let named = driver.map_or("unknown".into(), |it| it.to_string());
@@ -51,10 +51,10 @@ pub fn run(bench: &Bench, json: bool) -> Result<(), Failure> {
     if !failures.is_empty() {
         return Err(Failure::input(failures.join("\n")));
     }
-    match is_contradicted {
-        true => Err(Failure::refused(
+    if is_contradicted {
+        return Err(Failure::refused(
             "please report this, with the file that `gpu-affinity capture node.tar.gz` writes",
-        )),
-        false => Ok(()),
+        ));
     }
+    Ok(())
 }

@@ -20,7 +20,8 @@ const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 /// How often the process uses its GPU after a move, before the move is looked at again.
 const ROUNDS: usize = 25;
 
-struct Subject<'a> {
+/// The running GPU process that the self-test examines.
+struct TestProcess<'a> {
     bench: &'a Bench<'a>,
     child: Child,
     /// The CPUs on which it started.
@@ -31,26 +32,26 @@ struct Subject<'a> {
     failure: Option<String>,
 }
 
-/// What came of trying a GPU process.
-pub struct ProcessTest {
+/// The results of the trials on a GPU process.
+pub struct ProcessResults {
     pub lines: Vec<Line>,
     pub driver_version: Option<i32>,
     /// What broke, and so kept some lines from being tried.
     pub failure: Option<String>,
 }
 
-pub fn run(bench: &Bench, api: Api) -> ProcessTest {
+pub fn run(bench: &Bench, api: Api) -> ProcessResults {
     let changes = bench.usual_changes(api);
     let gpus = bench.expected(api, &changes).unwrap_or_default();
-    let mut started = Subject::start(bench, api);
+    let mut started = TestProcess::start(bench, api);
     let driver_version = started.as_ref().ok().and_then(|it| it.1.driver_version);
-    let mut line = |assumption, trial: &dyn Fn(&mut Subject, &Started) -> Trial| {
+    let mut line = |assumption, trial: &dyn Fn(&mut TestProcess, &Started) -> Trial| {
         let started = started
             .as_mut()
             .map_err(|why| format!("the GPU process failed: {why}"));
         Line::new(
             assumption,
-            started.and_then(|(subject, facts)| trial(subject, facts)),
+            started.and_then(|(tested, facts)| trial(tested, facts)),
         )
     };
     let lines = vec![
@@ -76,18 +77,16 @@ pub fn run(bench: &Bench, api: Api) -> ProcessTest {
             it.steering_holds(gpus.last().copied())
         }),
     ];
-    let failure = match &started {
-        Err(why)
-        | Ok((
-            Subject {
-                failure: Some(why), ..
-            },
-            _,
-        )) => Some(format!("the GPU process failed: {why}")),
-        Ok(_) if api == Api::Cuda => nvml_failure(bench, &gpus),
-        Ok(_) => None,
+    let process_failure = match &started {
+        Ok((tested, _)) => tested.failure.as_ref(),
+        Err(why) => Some(why),
     };
-    ProcessTest {
+    let failure = match process_failure {
+        Some(why) => Some(format!("the GPU process failed: {why}")),
+        None if api == Api::Cuda => nvml_failure(bench, &gpus),
+        None => None,
+    };
+    ProcessResults {
         lines,
         driver_version,
         failure,
@@ -106,7 +105,7 @@ fn nvml_failure(bench: &Bench, gpus: &[GpuIndex]) -> Option<String> {
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> TestProcess<'a> {
     fn start(bench: &'a Bench, api: Api) -> Result<(Self, Started), String> {
         let own = bind::cpus_of(0).map_err(|why| why.to_string())?;
         let cpus: CpuSet = own.iter().take(own.len().div_ceil(2)).collect();
@@ -116,42 +115,49 @@ impl<'a> Subject<'a> {
                 answer(&Event::Failed(why));
             }
         };
-        let mut subject = Self {
+        let mut tested = Self {
             bench,
             child: Child::fork(&[], work).map_err(|why| why.to_string())?,
             other_cpus: &own - &cpus,
             cpus,
             failure: None,
         };
-        match subject.events(1)?.into_iter().next() {
-            Some(Event::Ready(started)) => Ok((subject, started)),
+        match tested.events(1)?.into_iter().next() {
+            Some(Event::Ready(started)) => Ok((tested, started)),
             _ => Err("it did not start".into()),
         }
     }
 
-    /// Waits for at least so many.
+    /// Waits for at least `count` events from the process.
     fn events(&mut self, count: usize) -> Result<Vec<Event>, String> {
-        let (start, mut events) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut events = Vec::new();
         while events.len() < count {
             let has_ended = self.child.wait(Duration::from_millis(20)).is_ok();
             events.extend(self.child.answers());
-            match events.last() {
-                Some(Event::Failed(why)) => return Err(printable(why)),
-                _ if has_ended => return Err("the runtime crashed".into()),
-                _ if start.elapsed() > self.bench.limit => {
-                    return Err("the runtime gave no answer".into());
-                }
-                _ => {}
+            if let Some(Event::Failed(why)) = events.last() {
+                return Err(printable(why));
+            }
+            if has_ended {
+                return Err("the runtime crashed".into());
+            }
+            if start.elapsed() > self.bench.limit {
+                return Err("the runtime gave no answer".into());
             }
         }
         Ok(events)
     }
 
-    /// The watcher asks the driver only about such a process.
+    /// Whether the process has a GPU's device file open and, for CUDA, has loaded libcuda.so. The watcher asks the
+    /// driver only about such a process.
     fn has_device_open(&self, api: Api) -> (bool, String) {
-        let (files, pid) = (Directory::live(), self.child.pid());
+        let files = Directory::live();
+        let pid = self.child.pid();
         let open = OpenDevices::read(&files, pid);
-        let count = [open.nvidia, open.render.len()][api as usize];
+        let count = match api {
+            Api::Cuda => open.nvidia,
+            Api::Hip => open.render.len(),
+        };
         let has_library = api != Api::Cuda || process::has_mapped(&files, pid, "libcuda.so");
         let lack = if has_library {
             ""
@@ -161,12 +167,14 @@ impl<'a> Subject<'a> {
         (count > 0 && has_library, format!("it has {count}{lack}"))
     }
 
-    /// The GPUs that the driver lists it on, and those that we then take it to use.
+    /// The GPUs on which the driver lists the process, the GPUs that we conclude it uses, and a description of its
+    /// memory on each.
     fn accounts(
         &self,
         gpus: &[GpuIndex],
     ) -> Result<(Vec<GpuIndex>, Vec<GpuIndex>, String), String> {
-        let (files, node) = (Directory::live(), &self.bench.node);
+        let files = Directory::live();
+        let node = &self.bench.node;
         let first = gpus.first().ok_or("we cannot foretell which GPU it has")?;
         let drivers = Drivers::ask(&files, node, Some(node.gpu_indices().collect()));
         let usage = drivers.usage(&files, node, self.child.pid());
@@ -222,9 +230,11 @@ impl<'a> Subject<'a> {
             .collect())
     }
 
-    /// A thread on any other CPUs would look like one that the user has bound.
+    /// Whether each thread has either the process's first CPUs or all CPUs. A thread with any other CPU mask would
+    /// look like one that the user has bound.
     fn threads_stay_or_roam(&self) -> Trial {
-        let (threads, all) = (self.threads()?, &self.cpus | &self.other_cpus);
+        let threads = self.threads()?;
+        let all = &self.cpus | &self.other_cpus;
         let staying = threads.iter().filter(|it| it.1 == self.cpus).count();
         let roaming = threads.iter().filter(|it| all.is_subset(&it.1)).count();
         let others = threads.len() - staying - roaming;
@@ -239,11 +249,9 @@ impl<'a> Subject<'a> {
         if self.other_cpus.is_empty() {
             return Err("it takes two CPUs".into());
         }
-        let (node, pid, own) = (
-            &self.bench.node,
-            self.child.pid(),
-            &self.cpus | &self.other_cpus,
-        );
+        let node = &self.bench.node;
+        let pid = self.child.pid();
+        let own = &self.cpus | &self.other_cpus;
         let mut next_cpus = || {
             let events = self
                 .events(1)
@@ -260,9 +268,10 @@ impl<'a> Subject<'a> {
     fn move_holds(&mut self) -> Trial {
         let moved = Vec::from_iter(self.threads()?.into_iter().map(|it| it.0));
         for &thread in &moved {
-            // One that has ended meanwhile needs no move.
+            // A thread that has ended meanwhile needs no move.
             let _ = bind::set_cpus(thread, &self.other_cpus);
         }
+        // Discards the events from before the move.
         self.child.answers::<Event>();
         self.events(ROUNDS)
             .inspect_err(|why| self.failure = Some(why.clone()))?;
