@@ -11,14 +11,14 @@ use gpu_affinity_core::worker::{Launcher, LocalRank, workers};
 use super::scan::{Member, Step};
 use crate::commands::doctor::GresLayout;
 
-/// A task or a worker, with those of its descendants whose variables say nothing new.
+/// A task or a worker, with those of its descendants whose variables do not make them workers of their own.
 #[derive(Debug)]
 pub struct Group<'a> {
-    /// The task or worker first.
+    /// The task or worker comes first.
     pub members: Vec<&'a Member>,
-    /// In PCI order. Empty if unknown.
+    /// The group's GPUs, in PCI order. Empty if unknown.
     pub gpus: Vec<GpuIndex>,
-    /// Its device 0.
+    /// The GPU that the group's runtime calls device 0.
     pub first: Option<GpuIndex>,
     pub is_worker: bool,
     /// Whether it has started workers or steps.
@@ -30,7 +30,7 @@ pub fn has_gpus(env: &Env) -> bool {
     env.contains_key("SLURM_GPUS_ON_NODE") || env.contains_key("SLURM_SHARDS_ON_NODE")
 }
 
-/// The GPUs that these steps can open. `None` if that cannot be told of some step.
+/// The GPUs that these steps can open. `None` if that is unknown for any of the steps.
 pub fn gpus_of_steps(
     node: &Node,
     layout: Option<&GresLayout>,
@@ -55,7 +55,8 @@ pub fn gpus_of_steps(
     Some(gpus)
 }
 
-/// Divides a step's processes. `narrow` takes from a list of GPUs those that a process's container hides.
+/// Divides a step's processes into groups. `narrow` removes from a list of GPUs those that a process's container
+/// hides.
 pub fn groups<'a>(
     node: &Node,
     layout: Option<&GresLayout>,
@@ -91,15 +92,19 @@ pub fn groups<'a>(
         let own = read(task, &[]);
         let mut shown = own.devices.clone();
         shown.sort_unstable();
-        // The task's processes, parents first, each with its parent's position and what its variables say.
         let gpus = task_gpus(&own, &task.env);
+        // The task's processes, parents first, each with its parent's position and what its variables say.
         let mut tree = vec![(task, None, own)];
         let mut position = 0;
         while let Some(&(parent, ..)) = tree.get(position) {
             for child in children.remove(&parent.pid).unwrap_or_default() {
-                // A program that has overwritten its variables has not thereby chosen every GPU.
-                let said = (!child.env.is_empty()).then(|| read(child, &shown));
-                tree.push((child, Some(position), said.unwrap_or_default()));
+                // A program that has overwritten its environment shows no GPU mask, but has not chosen every GPU.
+                let said = if child.env.is_empty() {
+                    GpusFromEnv::default()
+                } else {
+                    read(child, &shown)
+                };
+                tree.push((child, Some(position), said));
             }
             position += 1;
         }
@@ -121,7 +126,7 @@ pub fn groups<'a>(
             });
             group.members.push(member);
             let starts_work = membership.launched_by.is_some() || member.name == "srun";
-            if let Some(parent) = parent.filter(|_| starts_work) {
+            if starts_work && let Some(parent) = *parent {
                 by_leader
                     .entry(found[parent].leader)
                     .and_modify(|it| it.is_launcher = true);
@@ -132,7 +137,8 @@ pub fn groups<'a>(
     groups
 }
 
-/// A task that sees all its step's GPUs picks by its rank, as the plugin assumes too.
+/// The GPUs that a task is taken to use. A task that sees all its step's GPUs picks by its rank, as the plugin
+/// assumes too.
 fn task_gpus(from_env: &GpusFromEnv, env: &Env) -> Vec<GpuIndex> {
     let sees_all = held_count(env).is_some_and(|held| from_env.devices.len() >= held);
     match LocalRank::find(env) {
@@ -148,6 +154,7 @@ fn task_gpus(from_env: &GpusFromEnv, env: &Env) -> Vec<GpuIndex> {
     }
 }
 
+/// How many GPUs the process's step has on this node.
 fn held_count(env: &Env) -> Option<usize> {
     env.get("SLURM_GPUS_ON_NODE")?
         .parse()
@@ -155,8 +162,8 @@ fn held_count(env: &Env) -> Option<usize> {
         .filter(|&count| count > 0)
 }
 
-/// The GPUs that a task can open, which its masks count over. No file shows what a device cgroup
-/// allows, so this follows from what Slurm told the task.
+/// The GPUs that a task can open. The numbers in its GPU masks are positions in this list. No file shows what a
+/// device cgroup allows, so the list is worked out from the variables that Slurm gave the task.
 fn openable(
     node: &Node,
     layout: Option<&GresLayout>,
@@ -178,7 +185,8 @@ fn openable(
     };
     let indices: Vec<&str> = indices?.split(',').collect();
     if indices.len() != held {
-        // Slurm bound GPUs to tasks, and tells each task the same indices. Only the plugin knows.
+        // Slurm bound GPUs to tasks, but tells each task the same indices. Only the plugin's variable says
+        // which GPUs this task has.
         let named = |name: &str| {
             node.gpu_indices()
                 .find(|&gpu| node.gpu(gpu).to_string() == name)
@@ -198,11 +206,11 @@ fn openable(
     let files: Vec<&String> = (indices.iter())
         .map(|index| listed.get(index.parse::<usize>().ok()?))
         .collect::<Option<_>>()?;
-    // The cgroup denies only what is a GRES.
+    // The cgroup denies only devices that are configured as a GRES.
     let is_open = |&gpu: &GpuIndex| {
         let file = node.gpu(gpu).device_file();
         file.is_some_and(|file| files.contains(&&file) || !listed.contains(&file))
     };
     let open: Vec<GpuIndex> = node.gpu_indices().filter(is_open).collect();
-    (open.len() >= held).then_some(open)
+    if open.len() >= held { Some(open) } else { None }
 }

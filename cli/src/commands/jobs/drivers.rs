@@ -11,22 +11,25 @@ use gpu_affinity_services::nvml::{Accounts, NvmlError, Query};
 /// NVML takes seconds to start where the GPUs are not in persistence mode.
 const NVML_LIMIT: Duration = Duration::from_secs(10);
 
+/// What the GPU drivers say about the processes that use each GPU.
 pub struct Drivers {
     nvml: Accounts,
+    /// Whether the node has AMD or Intel GPUs, whose use is read from the kernel's files.
     asks_kernel: bool,
-    /// Whether a process that no driver lists is known to use no GPU.
+    /// Whether the drivers' lists are complete, so that a process that is not listed uses no GPU.
     pub list_all: bool,
-    /// Why not, as a clause.
+    /// Why the lists are not complete, as a clause. Empty if they are complete.
     pub silence: String,
 }
 
 impl Drivers {
-    /// `openable` are the GPUs that this process can open. The drivers hide the others from it.
+    /// Asks about every GPU. `openable` are the GPUs that this process can open; the drivers hide the others from
+    /// it.
     pub fn ask(files: &Directory, node: &Node, openable: Option<Vec<GpuIndex>>) -> Self {
         Self::ask_about(files, node, openable, |_| true)
     }
 
-    /// The same, for only the GPUs that are `wanted`. A question to NVML can start an idle GPU up.
+    /// Asks NVML only about the GPUs that are `wanted`, since a query can wake an idle GPU.
     pub fn ask_about(
         files: &Directory,
         node: &Node,
@@ -35,9 +38,10 @@ impl Drivers {
     ) -> Self {
         let has = |vendor| node.gpus.iter().any(|gpu| gpu.vendor() == vendor);
         let all: Vec<GpuIndex> = node.gpu_indices().collect();
-        let nvml = match has(Vendor::Nvidia) {
-            true => Accounts::ask(&node.gpus, &wanted, "", NVML_LIMIT).and_then(Query::wait),
-            false => Ok(Accounts::default()),
+        let nvml = if has(Vendor::Nvidia) {
+            Accounts::ask(&node.gpus, &wanted, "", NVML_LIMIT).and_then(Query::wait)
+        } else {
+            Ok(Accounts::default())
         };
         let silence = match &nvml {
             Err(NvmlError::Unavailable(_)) => Some("NVML is missing, or does not start".into()),
@@ -50,7 +54,7 @@ impl Drivers {
                 "NVML gives an error for GPU {}",
                 node.gpu(accounts.unknown[0])
             )),
-            // Older ones keep no accounts, which looks the same as an idle GPU.
+            // Older Intel drivers keep no accounts, which looks the same as an idle GPU.
             Ok(_) if has(Vendor::Intel) => {
                 Some("Intel's driver does not list every process".into())
             }

@@ -5,7 +5,7 @@ use gpu_affinity_core::place::report::FarCause;
 use serde_json::{Value, json};
 
 use super::JobsReport;
-use super::verdict::Job;
+use super::verdict::{Counts, Job};
 
 pub fn document(node: &Node, report: &JobsReport) -> String {
     let processes: Vec<Value> = report
@@ -29,7 +29,11 @@ fn processes(node: &Node, job: &Job) -> impl Iterator<Item = Value> {
 }
 
 fn job(job: &Job) -> Value {
-    let [local, far, unknown] = job.counts();
+    let Counts {
+        local,
+        far,
+        unknown,
+    } = job.counts();
     json!({"job": job.id, "user": job.user, "verdict": job.verdict(),
         "local": local, "far": far, "unknown": unknown, "cause": job.cause().map(FarCause::word),
         "reason": job.reason(), "remedy": job.advice.map(|it| it.remedy.to_string()),

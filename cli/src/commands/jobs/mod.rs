@@ -1,4 +1,4 @@
-//! `gpu-affinity jobs`: where the running jobs of this node are, by the kernel and the drivers.
+//! `gpu-affinity jobs`: where this node's jobs run, according to the kernel and the GPU drivers.
 //!
 //! [`scan`] finds each step's processes. [`drivers`] tells which GPUs they use, or else [`claims`]
 //! does from their variables. [`rows`] reads where they run, and [`verdict`] judges each job.
@@ -54,7 +54,8 @@ pub struct Args {
     with_names: bool,
 }
 
-fn names(job: JobName, step: &Step) -> bool {
+/// Whether a step belongs to the job that the user named.
+fn is_job_of(job: JobName, step: &Step) -> bool {
     let is = |name, number: u32| step.variable(name) == Some(&number.to_string());
     match job.element {
         Some(element) => is("SLURM_ARRAY_JOB_ID", job.id) && is("SLURM_ARRAY_TASK_ID", element),
@@ -69,7 +70,7 @@ struct JobsReport {
     notes: Vec<String>,
 }
 
-/// Prints the jobs. A far job is no failure of the command, so that a timer can run it.
+/// Prints the jobs. A far job does not make the command fail, so that a timer can run it.
 pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
     let files = match &source.node {
         None => Directory::live(),
@@ -82,11 +83,12 @@ pub fn run(source: &Source, args: &Args) -> Result<(), Failure> {
             .text("proc/sys/kernel/hostname")
             .unwrap_or("this node".into()),
     );
+    // Root sees every job. Any other user sees only their own.
     let viewer = Some(uzers::get_effective_uid()).filter(|&uid| uid != 0);
 
     let mut steps = scan::steps(&files, viewer);
     if let Some(name) = args.job {
-        steps.retain(|step| names(name, step));
+        steps.retain(|step| is_job_of(name, step));
         if steps.is_empty() {
             let whose = if viewer.is_some() { " of yours" } else { "" };
             return Err(Failure::input(format!(

@@ -5,8 +5,16 @@ use gpu_affinity_core::sys::printable;
 use itertools::Itertools;
 
 use super::JobsReport;
+use super::verdict::Counts;
 
-const STATES: [&str; 3] = ["local", "far", "unknown"];
+/// Each value of the label `state`, with its number of processes.
+fn by_state(counts: Counts) -> [(&'static str, usize); 3] {
+    [
+        ("local", counts.local),
+        ("far", counts.far),
+        ("unknown", counts.unknown),
+    ]
+}
 
 /// One metric with all its samples.
 struct Gauge {
@@ -30,7 +38,8 @@ impl Gauge {
     }
 }
 
-/// Only `with_names` do they name a user or a program, since anybody may be able to read them.
+/// All the metrics. They name a user or a program only if `with_names` is set, since anybody may be able to read
+/// them.
 pub fn metrics(node: &Node, report: &JobsReport, settings_load: bool, with_names: bool) -> String {
     let mut settings = Gauge::new(
         "gpu_affinity_settings_ok",
@@ -65,16 +74,23 @@ pub fn metrics(node: &Node, report: &JobsReport, settings_load: bool, with_names
         "gpu_affinity_process_local_memory_ratio",
         "The share of a process's anonymous memory on its GPUs' NUMA nodes. Absent if unknown.",
     );
-    for (index, state) in STATES.into_iter().enumerate() {
-        let count: usize = report.jobs.iter().map(|job| job.counts()[index]).sum();
+    let mut total = Counts::default();
+    for job in &report.jobs {
+        let counts = job.counts();
+        total.local += counts.local;
+        total.far += counts.far;
+        total.unknown += counts.unknown;
+    }
+    for (state, count) in by_state(total) {
         of_node.set(&[("state", state)], count as f64);
     }
     for job in &report.jobs {
         let id = job.id.to_string();
-        let [id, user] = [("job_id", &*id), ("user", &*job.user)];
+        let id = ("job_id", id.as_str());
+        let user = ("user", job.user.as_str());
         let of_this_job = if with_names { &[id, user][..] } else { &[id] };
         let with = |label| [of_this_job, &[label]].concat();
-        for (state, count) in STATES.into_iter().zip(job.counts()) {
+        for (state, count) in by_state(job.counts()) {
             of_job.set(&with(("state", state)), count as f64);
         }
         if let Some(cause) = job.cause() {
@@ -88,8 +104,12 @@ pub fn metrics(node: &Node, report: &JobsReport, settings_load: bool, with_names
         if let Some(count) = job.short_of_cpus() {
             short.set(of_this_job, (count > 0).into());
         }
-        for (row, (_, is_local)) in job.rows.iter().zip(&job.localities).filter(|_| with_names) {
-            let (pid, gpus) = (row.pid.to_string(), node.gpu_names(&row.gpus).join(","));
+        if !with_names {
+            continue;
+        }
+        for (row, (_, is_local)) in job.rows.iter().zip(&job.localities) {
+            let pid = row.pid.to_string();
+            let gpus = node.gpu_names(&row.gpus).join(",");
             let labels = [
                 id,
                 user,
@@ -107,10 +127,9 @@ pub fn metrics(node: &Node, report: &JobsReport, settings_load: bool, with_names
             }
         }
     }
-    let named = [local, memory].into_iter().filter(|_| with_names);
-    [settings, of_node, of_job, far, short, watchers_gone]
-        .into_iter()
-        .chain(named)
-        .map(|gauge| gauge.text)
-        .collect()
+    let mut gauges = vec![settings, of_node, of_job, far, short, watchers_gone];
+    if with_names {
+        gauges.extend([local, memory]);
+    }
+    gauges.into_iter().map(|gauge| gauge.text).collect()
 }

@@ -12,8 +12,8 @@ pub struct Memory(BTreeMap<NumaId, u64>);
 
 /// The CPUs on which a process's threads may run. Empty if it has ended.
 ///
-/// AMD's runtime gives its own threads the whole `cpuset`, whatever the process has. So such threads do
-/// not count, unless the main thread is one.
+/// AMD's runtime gives its own threads the whole `cpuset`, whatever the process has. So threads with the
+/// whole `cpuset` are ignored, unless the main thread has it too.
 pub fn cpus(files: &Directory, pid: Pid, cpuset: &CpuSet) -> CpuSet {
     let of_thread = |thread| status::<CpuSet>(files, pid, thread, "Cpus_allowed_list");
     let mut masks: Vec<CpuSet> = threads(files, pid)
@@ -26,10 +26,14 @@ pub fn cpus(files: &Directory, pid: Pid, cpuset: &CpuSet) -> CpuSet {
     masks.iter().collect()
 }
 
-/// The NUMA nodes that count as near to a GPU. On Grace, its own memory is one.
+/// The NUMA nodes that count as near to a GPU. On Grace, the GPU's own memory is such a NUMA node.
 pub fn near_memory(machine: &dyn Files, node: &Node, gpu: &Gpu) -> Vec<NumaId> {
     let may_have_own = node.numa.iter().any(|it| it.cpus.is_empty());
-    let own = may_have_own.then(|| gpu.own_numa(machine)).flatten();
+    let own = if may_have_own {
+        gpu.own_numa(machine)
+    } else {
+        None
+    };
     gpu.pci.numa.iter().copied().chain(own).collect()
 }
 
@@ -40,7 +44,8 @@ impl Memory {
 
     fn of(mappings: Vec<Mapping>) -> Self {
         let mut memory = Self::default();
-        // Where a mapping also has a file's pages, the line does not say which are where.
+        // A mapping that also has pages of a file is skipped: numa_maps does not say where its anonymous
+        // pages are.
         let is_anonymous = |it: &&Mapping| {
             it.is_shared || it.anonymous == it.pages.iter().map(|it| it.1).sum::<u64>()
         };
@@ -52,15 +57,16 @@ impl Memory {
         memory
     }
 
-    /// All of it.
+    /// The total over all NUMA nodes.
     pub fn kib(&self) -> u64 {
         self.0.values().sum()
     }
 
-    /// The share of it on these NUMA nodes, to a hundredth. `None` if there is none anywhere.
+    /// The share of the memory that is on these NUMA nodes, to a hundredth. `None` if the process has no memory.
     pub fn share_on(&self, nodes: &[NumaId]) -> Option<f64> {
         let near = self.0.iter().filter(|(numa, _)| nodes.contains(numa));
-        let (near, all) = (near.map(|(_, kib)| kib).sum::<u64>(), self.kib());
+        let near: u64 = near.map(|(_, kib)| kib).sum();
+        let all = self.kib();
         (all > 0).then(|| (100.0 * near as f64 / all as f64).round() / 100.0)
     }
 }

@@ -1,4 +1,4 @@
-//! Chooses the processes that stand for each job, and reads where they are.
+//! Chooses the processes that represent each job, and reads where they are.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -37,16 +37,17 @@ pub enum Evidence {
 pub struct Row {
     pub step: String,
     pub pid: Pid,
-    /// The user's text.
+    /// The process's name. The user chooses it, so it is untrusted text.
     pub command: String,
     /// Empty if unknown.
     pub gpus: Vec<GpuIndex>,
     pub evidence: Evidence,
     pub cpus: CpuSet,
+    /// The share of its anonymous memory that is on its GPUs' NUMA nodes.
     pub local_memory: Option<f64>,
-    /// Its process, and those of its descendants that have no row.
+    /// This process, and those of its descendants that have no row of their own.
     pub family: Vec<Pid>,
-    /// The load of all those processes, in CPUs.
+    /// The load of all the processes in `family`, in CPUs.
     pub load: Option<Load>,
     /// The share of their running time that its driving threads spent next to its GPUs.
     pub ran_local: Option<f64>,
@@ -54,23 +55,29 @@ pub struct Row {
     pub main_mask: Option<CpuSet>,
     /// What keeps it from being steered.
     pub obstacle: Option<Obstacle>,
-    /// The ports that its variables name.
+    /// The network ports that its variables name.
     pub nics: Vec<String>,
     /// Its variables, as far as they matter here.
     pub env: Env,
-    /// Its step's policy, if that has a watcher.
+    /// Its step's policy, if the step has a watcher.
     pub policy: Option<Policy>,
-    /// What its launch knew of its step, likewise.
+    /// What the plugin knew about the step at launch, if the step has a watcher.
     pub facts: Option<StepFacts>,
-    /// Whether its step was to have a watcher, and has none.
+    /// Whether its step should have a watcher, but has none.
     pub lacks_watcher: bool,
     /// The CPUs on which its driving threads were seen.
     pub ran_on: CpuSet,
     pub is_worker: bool,
     /// Whether the plugin or `exec` has left its variables in the process's task.
     pub was_placed: bool,
-    /// The job's cpuset and the step's, where they can be read.
-    pub cpusets: [Option<CpuSet>; 2],
+    pub cpusets: Cpusets,
+}
+
+/// The cpusets of a process's job and step. Each is `None` if it cannot be read.
+#[derive(Debug, Clone, Default)]
+pub struct Cpusets {
+    pub job: Option<CpuSet>,
+    pub step: Option<CpuSet>,
 }
 
 impl Row {
@@ -78,7 +85,7 @@ impl Row {
         self.main_mask.as_ref().unwrap_or(&self.cpus)
     }
 
-    /// The share of its demand that it spent waiting, to a hundredth.
+    /// The share of its demand for CPUs that the process spent waiting, to a hundredth.
     pub fn cpu_wait(&self) -> Option<f64> {
         self.load
             .map(|load| (100.0 * load.wait_share()).round() / 100.0)
@@ -87,19 +94,20 @@ impl Row {
 
 /// A job with GPUs, before it is judged.
 #[derive(Debug, Default)]
-pub struct Seen {
+pub struct UnjudgedJob {
     pub id: u32,
     pub user: String,
     pub rows: Vec<Row>,
 }
 
+/// The jobs that have GPUs, each with a row for every process that uses one.
 pub fn jobs(
     files: &Directory,
     node: &Node,
     layout: Option<&GresLayout>,
     drivers: &Drivers,
     steps: &[Step],
-) -> Vec<Seen> {
+) -> Vec<UnjudgedJob> {
     let mut names = BTreeMap::new();
     let mut jobs = Vec::new();
     for steps in steps.chunk_by(|a, b| a.job == b.job) {
@@ -114,7 +122,7 @@ pub fn jobs(
             .map(|it| it.uid)
             .find(|&uid| uid != 0)
             .unwrap_or(0);
-        jobs.push(Seen {
+        jobs.push(UnjudgedJob {
             id: steps[0].job,
             user: names.entry(uid).or_insert_with(|| user_name(uid)).clone(),
             rows,
@@ -150,11 +158,16 @@ fn rows(
         let (first, expected) = group_of
             .get(&pid)
             .map_or((None, &[][..]), |it| (it.first, &it.gpus));
-        // A process that has nothing but a context on device 0 is there, whatever was expected.
-        let mut answers = [expected, &[]]
-            .into_iter()
-            .map(|expected| really_used(&usage, first, expected));
-        Some((member, answers.find(|gpus| !gpus.is_empty())?))
+        let mut gpus = really_used(&usage, first, expected);
+        if gpus.is_empty() {
+            // A process that has nothing but a context on device 0 uses that GPU, whatever was expected.
+            gpus = really_used(&usage, first, &[]);
+        }
+        if gpus.is_empty() {
+            None
+        } else {
+            Some((member, gpus))
+        }
     };
     let mut chosen: Vec<(&Member, Vec<GpuIndex>)> =
         step.members.iter().filter_map(by_driver).collect();
@@ -184,17 +197,18 @@ fn rows(
             text.parse::<CpuSet>().ok().filter(|it| !it.is_empty())
         };
         let cgroup = path.cgroup(None);
-        [cpuset(cgroup.job()), cpuset(&cgroup.tasks())]
+        Cpusets {
+            job: cpuset(cgroup.job()),
+            step: cpuset(&cgroup.tasks()),
+        }
     });
+    let cpusets = cpusets.unwrap_or_default();
     let was_placed = step.variable("GPU_AFFINITY_SET").is_some();
     let policy = step
         .variable(POLICY_VARIABLE)
         .and_then(|it| serde_json::from_str(it).ok());
     let was_watched = |member: &Member| member.env.contains_key(WATCHED_VARIABLE);
-    let cpuset = cpusets
-        .as_ref()
-        .and_then(|[_, step]| step.clone())
-        .unwrap_or_else(|| node.cpus());
+    let cpuset = cpusets.step.clone().unwrap_or_else(|| node.cpus());
     // Parents are older than their children, and so come first.
     let mut row_of: BTreeMap<Pid, Pid> = chosen.iter().map(|(it, _)| (it.pid, it.pid)).collect();
     for member in &step.members {
@@ -229,7 +243,7 @@ fn rows(
         local_memory: None,
         is_worker: group_of.get(&member.pid).is_none_or(|it| it.is_worker),
         was_placed,
-        cpusets: cpusets.clone().unwrap_or_default(),
+        cpusets: cpusets.clone(),
     };
     chosen
         .into_iter()
@@ -238,7 +252,7 @@ fn rows(
         .collect()
 }
 
-/// What UCX is held to, or else what the plugin named.
+/// The network ports that UCX is restricted to, or else those that the plugin chose.
 fn ports(env: &Env) -> Vec<String> {
     let named = env.get("UCX_NET_DEVICES").or(env.get("GPU_AFFINITY_NICS"));
     named
@@ -250,7 +264,7 @@ fn ports(env: &Env) -> Vec<String> {
 
 /// The program that a group's shells and wrappers exist to run: its largest process that is no shell.
 fn main_process<'a>(files: &Directory, group: &Group<'a>) -> &'a Member {
-    // A script has its own name, but its shell's program.
+    // A script's process is named after the script, but its program is the shell.
     let is_shell = |member: &Member| {
         let program = program(files, member.pid).unwrap_or_default();
         program
@@ -267,8 +281,8 @@ fn main_process<'a>(files: &Directory, group: &Group<'a>) -> &'a Member {
     largest.unwrap_or(&group.members[0])
 }
 
-/// Gives the rows their shares of near memory. `machine` is the files that may call a driver.
-pub fn add_memory(files: &Directory, machine: &dyn Files, node: &Node, jobs: &mut [Seen]) {
+/// Fills in each row's `local_memory`. Files whose reading may call a GPU driver are read through `machine`.
+pub fn add_memory(files: &Directory, machine: &dyn Files, node: &Node, jobs: &mut [UnjudgedJob]) {
     let is_located = |row: &&mut Row| {
         !row.gpus.is_empty()
             && row

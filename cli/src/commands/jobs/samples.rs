@@ -19,28 +19,30 @@ const PAUSE: Duration = Duration::from_millis(100);
 const LOOKS: u32 = 5;
 
 /// One row, while it is measured.
-struct Subject<'a> {
+struct Measurement<'a> {
     row: &'a mut Row,
-    /// Those of its process and its descendants, which run from the first look to the last.
+    /// A meter for the row's process and for each of its descendants. They run from the first look to the last.
     meters: Vec<(Pid, Meter)>,
-    /// Its own process's once more, which tells the busiest threads early.
+    /// A second meter for the row's own process. It is read after the first pause, to find the busiest threads
+    /// early.
     early: Option<Meter>,
     threads: ThreadSampler,
     process: GpuProcess,
     ran: RanLocal,
 }
 
-impl Subject<'_> {
+impl Measurement<'_> {
     fn look(&mut self, files: &dyn Files) {
         let pid = self.row.pid;
         let busiest = self.early.as_ref().map_or(&[][..], Meter::busiest);
         let mask_of = |thread| status(files, pid, thread, "Cpus_allowed_list");
         self.process.threads = self.threads.look(files, pid, busiest, mask_of);
         for thread in &self.process.threads {
-            // A thread that has been bound while it slept will run somewhere in its mask.
-            match thread.mask.contains(thread.state.cpu) {
-                true => self.row.ran_on.insert(thread.state.cpu),
-                false => self.row.ran_on |= &thread.mask,
+            // A thread that has been bound while it slept will run somewhere in its CPU mask.
+            if thread.mask.contains(thread.state.cpu) {
+                self.row.ran_on.insert(thread.state.cpu);
+            } else {
+                self.row.ran_on |= &thread.mask;
             }
         }
         self.ran += RanLocal::of(&self.process.threads, &self.process.near.all);
@@ -51,9 +53,11 @@ impl Subject<'_> {
 pub fn measure(files: &Directory, node: &Node, within: Within, rows: Vec<&mut Row>) {
     let pids = rows.iter().map(|row| row.pid).collect();
     let policies = read_each(files, pids, |files, pid| Some(policy_nodes(files, pid)));
-    let (machine, clock, mut cpus) = (NumaIndex::new(node), Instant::now(), CpuMeter::default());
+    let machine = NumaIndex::new(node);
+    let clock = Instant::now();
+    let mut cpus = CpuMeter::default();
     cpus.advance(files);
-    let mut subjects = Vec::new();
+    let mut measurements = Vec::new();
     for row in rows {
         let start = |pid| Meter::start(files, pid, clock.elapsed());
         let meters = Vec::from_iter(
@@ -63,7 +67,7 @@ pub fn measure(files: &Directory, node: &Node, within: Within, rows: Vec<&mut Ro
         );
         let near = NearCpus::of(node, &machine, &row.gpus, within);
         let named = policies.get(&row.pid);
-        let mut subject = Subject {
+        let mut measurement = Measurement {
             early: meters
                 .iter()
                 .find(|it| it.0 == row.pid)
@@ -79,31 +83,31 @@ pub fn measure(files: &Directory, node: &Node, within: Within, rows: Vec<&mut Ro
             ran: RanLocal::default(),
             row,
         };
-        subject.look(files);
-        subjects.push(subject);
+        measurement.look(files);
+        measurements.push(measurement);
     }
-    if subjects.iter().any(|it| !it.meters.is_empty()) {
+    if measurements.iter().any(|it| !it.meters.is_empty()) {
         for look in 0..LOOKS {
             thread::sleep(PAUSE);
-            for subject in &mut subjects {
+            for measurement in &mut measurements {
                 if look == 0
-                    && let Some(meter) = &mut subject.early
+                    && let Some(meter) = &mut measurement.early
                 {
-                    meter.advance(files, subject.row.pid, clock.elapsed());
+                    meter.advance(files, measurement.row.pid, clock.elapsed());
                 }
-                subject.look(files);
+                measurement.look(files);
             }
         }
     }
     let busy = cpus.advance(files);
     let idle_cores = (!busy.0.is_empty()).then(|| busy.idle_cores(node));
-    for Subject {
+    for Measurement {
         row,
         meters,
         mut process,
         ran,
         ..
-    } in subjects
+    } in measurements
     {
         for (pid, mut meter) in meters {
             let Some(load) = meter.advance(files, pid, clock.elapsed()) else {

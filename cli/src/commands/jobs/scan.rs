@@ -12,7 +12,8 @@ use gpu_affinity_core::worker::WATCHER_FILE;
 use gpu_affinity_core::worker::variables::GpusFromEnv;
 
 const STEPD: &str = "slurmstepd";
-/// No real tree of processes is deeper. Parents read at different moments could form a ring.
+/// The most ancestors that are followed. No real tree of processes is deeper, but parents that are read at
+/// different moments could form a cycle.
 const DEPTH: usize = 256;
 
 /// One process of a step.
@@ -25,12 +26,13 @@ pub struct Member {
     pub started: u64,
     /// Whether slurmstepd is its parent, as far as can be seen.
     pub is_task: bool,
-    /// Whether it only serves to place or to look: the watcher, this program, or what runs this program.
+    /// Whether it is not part of the user's work: the watcher, this program, or an ancestor of this program.
     pub is_ours: bool,
     /// Slurm's variables, ours, and those that select GPUs. Empty if they cannot be read.
     pub env: Env,
 }
 
+/// A running step, with its processes on this node.
 #[derive(Debug, Clone, Default)]
 pub struct Step {
     pub job: u32,
@@ -41,7 +43,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// A variable of the oldest process that has it.
+    /// A variable's value in the oldest process that has the variable.
     pub fn variable(&self, name: &str) -> Option<&String> {
         self.members.iter().find_map(|member| member.env.get(name))
     }
@@ -49,9 +51,9 @@ impl Step {
 
 /// How a process is known to be in a step.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum StepKey {
     Cgroup(StepPath),
-    /// Where Slurm makes no cgroups: below this slurmstepd.
+    /// Where Slurm makes no cgroups: the process is a descendant of this slurmstepd.
     Below(Pid),
 }
 
@@ -67,7 +69,7 @@ pub fn steps(files: &Directory, viewer: Option<u32>) -> Vec<Step> {
     let cgroup = |pid: Pid| StepPath::parse(&files.text(&format!("proc/{pid}/cgroup")).ok()?);
     let uid = |pid| process::status::<u32>(files, pid, pid, "Uid");
 
-    // Anybody can take that name, but not as root.
+    // Any user can give a process slurmstepd's name, so the process must also be root's.
     let is_stepd = |it: &&Process| it.name == STEPD && uid(it.pid) == Some(0);
     let stepds = all.values().filter(is_stepd).map(|it| it.pid).collect();
     let titles = read_each(files, stepds, |files, pid| {
@@ -81,18 +83,18 @@ pub fn steps(files: &Directory, viewer: Option<u32>) -> Vec<Step> {
         .link("proc/self")
         .ok()
         .and_then(|pid| pid.parse().ok());
-    let lookers: BTreeSet<Pid> = own.into_iter().flat_map(ancestors).collect();
-    let mut places: BTreeMap<Place, Vec<Member>> = BTreeMap::new();
+    let own_lineage: BTreeSet<Pid> = own.into_iter().flat_map(ancestors).collect();
+    let mut members_by_step: BTreeMap<StepKey, Vec<Member>> = BTreeMap::new();
     for process in all.values().filter(|it| !titles.contains_key(&it.pid)) {
         let stepd = || ancestors(process.pid).find(|pid| titles.contains_key(pid));
-        let place = cgroup(process.pid)
-            .map(Place::Cgroup)
-            .or_else(|| stepd().map(Place::Below));
-        let Some(place) = place else { continue };
+        let key = cgroup(process.pid)
+            .map(StepKey::Cgroup)
+            .or_else(|| stepd().map(StepKey::Below));
+        let Some(key) = key else { continue };
         let Some(uid) = uid(process.pid).filter(|&uid| viewer.is_none_or(|it| it == uid)) else {
             continue;
         };
-        places.entry(place).or_default().push(Member {
+        members_by_step.entry(key).or_default().push(Member {
             pid: process.pid,
             parent: process.parent,
             name: process.name.clone(),
@@ -101,17 +103,22 @@ pub fn steps(files: &Directory, viewer: Option<u32>) -> Vec<Step> {
             // `hidepid` hides slurmstepd from a user.
             is_task: titles.contains_key(&process.parent)
                 || process.parent > 1 && !all.contains_key(&process.parent),
+            // The kernel cuts a process's name to 15 bytes.
             is_ours: [&WATCHER_FILE[..15], "gpu-affinity"].contains(&&*process.name)
-                || lookers.contains(&process.pid),
+                || own_lineage.contains(&process.pid),
             env: Env::new(),
         });
     }
 
-    let pids = places.values().flatten().map(|member| member.pid).collect();
+    let pids = members_by_step
+        .values()
+        .flatten()
+        .map(|member| member.pid)
+        .collect();
     let mut variables = read_each(files, pids, |files, pid| {
         process::variables(files, pid, is_wanted).ok()
     });
-    let step = |(place, mut members): (Place, Vec<Member>)| {
+    let step = |(key, mut members): (StepKey, Vec<Member>)| {
         members.sort_by_key(|member| (member.started, member.pid));
         for member in &mut members {
             member.env = variables.remove(&member.pid).unwrap_or_default();
@@ -120,23 +127,25 @@ pub fn steps(files: &Directory, viewer: Option<u32>) -> Vec<Step> {
             members,
             ..Step::default()
         };
-        match place {
-            Place::Below(stepd) => (step.job, step.name) = titles[&stepd].clone(),
-            Place::Cgroup(cgroup) => {
+        match key {
+            StepKey::Below(stepd) => (step.job, step.name) = titles[&stepd].clone(),
+            StepKey::Cgroup(cgroup) => {
                 let by_variable = || step.variable("SLURM_JOB_ID")?.parse().ok();
                 let by_stepd = job_ids.get(&cgroup.job).copied();
                 step.job = cgroup.job_id().or(by_stepd).or_else(by_variable)?;
-                (step.name, step.cgroup) = (cgroup.step.clone(), Some(cgroup));
+                step.name = cgroup.step.clone();
+                step.cgroup = Some(cgroup);
             }
         }
         Some(step)
     };
-    let mut steps: Vec<Step> = places.into_iter().filter_map(step).collect();
+    let mut steps: Vec<Step> = members_by_step.into_iter().filter_map(step).collect();
     steps.sort_by_key(|step| (step.job, step.members[0].started));
     steps
 }
 
-/// For reads that wait for a process's memory lock, which one that is stuck in a driver never frees.
+/// Calls `read` for each process, with a timeout. Use it for reads that wait for a process's memory lock, since a
+/// process that is stuck in a driver never releases that lock.
 pub fn read_each<T: serde::Serialize + serde::de::DeserializeOwned + Clone>(
     files: &Directory,
     pids: Vec<Pid>,

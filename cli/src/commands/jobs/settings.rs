@@ -8,8 +8,8 @@ use gpu_affinity_core::sys::Env;
 use crate::input::source::Source;
 use crate::outcome::{Failure, print_stderr};
 
-/// The TOML, the machine with its corrections, and whether every setting loads. Metrics must go on
-/// when the TOML is broken, so `for_metrics` the defaults stand in.
+/// Returns the TOML, the machine with the TOML's corrections, and whether every setting loads. Metrics must go on
+/// when the TOML is broken, so with `for_metrics` a broken TOML is replaced by the defaults.
 pub fn read(source: &Source, for_metrics: bool) -> Result<(Site, Node, bool), Failure> {
     let with_machine = |site: Site| Ok((source.machine(&site, &Env::new())?, site));
     match source.site().and_then(with_machine) {

@@ -5,7 +5,7 @@ use gpu_affinity_core::place::report::{short_list, table};
 use gpu_affinity_core::plan::Locality;
 
 use super::JobsReport;
-use super::verdict::Job;
+use super::verdict::{Counts, Job};
 
 const HEADINGS: &str =
     "JOB STEP USER PID COMMAND GPU EVIDENCE CPUS LOCALITY LOCAL-MEMORY CPU-WAIT NIC RAN-LOCAL";
@@ -32,14 +32,18 @@ fn cells(node: &Node, job: &Job) -> impl Iterator<Item = [String; 13]> {
     let percent = |share: f64| format!("{:.0}%", 100.0 * share);
     let rows = job.rows.iter().zip(&job.localities);
     rows.map(move |(row, (locality, _))| {
-        let gpus = (!row.gpus.is_empty()).then(|| short_list(&node.gpu_names(&row.gpus)));
+        let gpus = if row.gpus.is_empty() {
+            "unknown".into()
+        } else {
+            short_list(&node.gpu_names(&row.gpus))
+        };
         [
             job.id.to_string(),
             row.step.clone(),
             job.user.clone(),
             row.pid.to_string(),
             row.command.clone(),
-            gpus.unwrap_or("unknown".into()),
+            gpus,
             row.evidence.to_string(),
             row.cpus.to_string(),
             locality.to_string(),
@@ -52,7 +56,7 @@ fn cells(node: &Node, job: &Job) -> impl Iterator<Item = [String; 13]> {
 }
 
 fn verdict(job: &Job, host: &str) -> String {
-    let [local, _, unknown] = job.counts();
+    let Counts { local, unknown, .. } = job.counts();
     let mut text = format!("Job {} on {host}: {}", job.id, job.verdict());
     text += match job.far_at {
         Some(Locality::Socket) => ", on the GPU's socket",

@@ -16,12 +16,13 @@ use gpu_affinity_core::worker::load::Load;
 use gpu_affinity_core::worker::policy::{OwnBinding, Policy};
 use itertools::Itertools;
 
-use super::rows::{Row, Seen};
+use super::rows::{Row, UnjudgedJob};
 
-/// A process whose mask has far CPUs is local if it runs next to its GPU for this share of its time.
+/// A process whose CPU mask has far CPUs still counts as local if it runs next to its GPU for this share of its
+/// time.
 const LOCAL_SHARE: f64 = 0.8;
 
-/// A job, judged.
+/// A job with GPUs, with the verdict on each of its processes.
 #[derive(Debug)]
 pub struct Job {
     pub id: u32,
@@ -31,17 +32,25 @@ pub struct Job {
     pub localities: Vec<(Locality, Option<bool>)>,
     /// The advice that most of its far processes get.
     pub advice: Option<Advice>,
-    /// How far from their GPUs those were seen to run.
+    /// How far from their GPUs the far processes were seen to run, at worst.
     pub far_at: Option<Locality>,
-    /// If some processes are short of CPUs: how many CPUs the hungriest task wants, and what would help.
+    /// If some processes are short of CPUs: the most CPUs that any task wants, and what would help.
     pub short: Option<(usize, ShortRemedy)>,
     /// Sentences on watchers that are gone, and on ranks that crowd each other.
     pub warnings: Vec<String>,
 }
 
+/// How many of a job's processes are local, far, and of unknown locality.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counts {
+    pub local: usize,
+    pub far: usize,
+    pub unknown: usize,
+}
+
 impl Job {
-    pub fn judge(node: &Node, within: Within, seen: Seen) -> Self {
-        let Seen { id, user, rows } = seen;
+    pub fn judge(node: &Node, within: Within, job: UnjudgedJob) -> Self {
+        let UnjudgedJob { id, user, rows } = job;
         let map = NumaIndex::new(node);
         let judge = |row: &Row| match map.locality(&row.gpus, &row.cpus) {
             Locality::Unknown => (Locality::Unknown, None),
@@ -80,53 +89,66 @@ impl Job {
         self.advice.map(|advice| advice.cause)
     }
 
-    /// Its processes that are local, far and unknown.
-    pub fn counts(&self) -> [usize; 3] {
+    pub fn counts(&self) -> Counts {
         let count = |wanted| self.localities.iter().filter(|it| it.1 == wanted).count();
-        [Some(true), Some(false), None].map(count)
+        Counts {
+            local: count(Some(true)),
+            far: count(Some(false)),
+            unknown: count(None),
+        }
     }
 
-    /// That of its farthest process, of those that are known.
+    /// The locality of the job's farthest process, among those whose locality is known.
     pub fn locality(&self) -> Option<Locality> {
         let known = self.localities.iter().filter(|it| it.1.is_some());
         known.map(|it| it.0).max()
     }
 
-    /// Why it is far, as a clause. It names the line of a script that chose the CPUs.
+    /// Why the job is far, as a clause. If a line of its script chose the CPUs, the clause names that line.
     pub fn reason(&self) -> Option<String> {
-        let sign = self
-            .rows
-            .iter()
-            .find_map(|row| match row.policy.as_ref()?.own_binding() {
-                Some(OwnBinding::Command(sign)) if self.cause() == Some(FarCause::BindsItself) => {
-                    Some(printable(sign))
+        let cause = self.cause()?;
+        if cause == FarCause::BindsItself {
+            for policy in self.rows.iter().filter_map(|row| row.policy.as_ref()) {
+                if let Some(OwnBinding::Command(sign)) = policy.own_binding() {
+                    return Some(printable(sign));
                 }
-                _ => None,
-            });
-        sign.or(self.cause().map(|cause| cause.reason().into()))
+            }
+        }
+        Some(cause.reason().into())
     }
 
-    /// Its processes that are short of CPUs. `None` if no process could be measured.
+    /// How many of the job's processes are short of CPUs. `None` if no process could be measured.
     pub fn short_of_cpus(&self) -> Option<usize> {
-        let measured = self.rows.iter().filter_map(|row| row.load);
-        measured
-            .map(|load| usize::from(load.is_short()))
-            .reduce(|a, b| a + b)
+        if self.rows.iter().all(|row| row.load.is_none()) {
+            return None;
+        }
+        let loads = self.rows.iter().filter_map(|row| row.load);
+        Some(loads.filter(|load| load.is_short()).count())
     }
 
     pub fn verdict(&self) -> &'static str {
-        match self.counts() {
-            [0, 0, 0] => "idle",
-            [_, 0, 0] => "local",
-            [_, 0, _] => "unknown",
-            _ => "far",
+        let Counts {
+            local,
+            far,
+            unknown,
+        } = self.counts();
+        if far > 0 {
+            "far"
+        } else if unknown > 0 {
+            "unknown"
+        } else if local > 0 {
+            "local"
+        } else {
+            "idle"
         }
     }
 }
 
-/// Gives `ask` a row's step. Without a watcher to tell what the launch knew, that is read from the rows.
+/// Calls `ask` with a view of the step that `row` belongs to. The facts about the step come from its watcher. If it
+/// has no watcher, they are inferred from the rows.
 fn with_step<T>(node: &Node, rows: &[Row], row: &Row, ask: impl Fn(StepView) -> T) -> T {
-    let [job, cpus] = row.cpusets.each_ref().map(Option::as_ref);
+    let job = row.cpusets.job.as_ref();
+    let cpus = row.cpusets.step.as_ref();
     let in_step = rows.iter().filter(|it| it.step == row.step).count();
     let is_script = row.step.parse::<u32>().is_err();
     let tasks = if row.is_worker || is_script {
@@ -134,9 +156,9 @@ fn with_step<T>(node: &Node, rows: &[Row], row: &Row, ask: impl Fn(StepView) -> 
     } else {
         in_step
     };
-    let seen = StepFacts {
+    let inferred = StepFacts {
         holds_node: job.is_some_and(|job| node.cpus().is_subset(job)),
-        is_confined: job.is_some() || row.cpusets.iter().all(Option::is_none),
+        is_confined: job.is_some() || cpus.is_none(),
         is_script,
         is_launcher: row.is_worker || is_script,
         tasks,
@@ -148,29 +170,32 @@ fn with_step<T>(node: &Node, rows: &[Row], row: &Row, ask: impl Fn(StepView) -> 
         node,
         policy: row.policy.as_ref().unwrap_or(&Policy::Steer(None)),
         has_watcher: row.policy.is_some(),
-        facts: row.facts.unwrap_or(seen),
+        facts: row.facts.unwrap_or(inferred),
         job,
         cpus,
     })
 }
 
-/// For the far row at `index`. `near` has the CPUs next to each row's GPUs.
+/// The cause and remedy for the far row at `index`. `near` has the CPUs next to each row's GPUs.
 fn advise(node: &Node, rows: &[Row], near: &[CpuSet], index: usize) -> Advice {
-    let (row, mask) = (&rows[index], Row::main_thread_cpus);
+    let row = &rows[index];
     let placed_on = row.env.get("GPU_AFFINITY_CPUS");
     let is_default = placed_on.map_or(!row.is_worker, |cpus| *cpus == row.cpus.to_string())
-        || row.cpusets[1].as_ref() == Some(&row.cpus);
+        || row.cpusets.step.as_ref() == Some(&row.cpus);
     let in_step = near.iter().zip(rows).filter(|(_, it)| it.step == row.step);
     let process = FarProcess {
         near: &near[index],
-        mask: mask(row),
+        mask: row.main_thread_cpus(),
         source: MaskSource::of(
             is_default,
             openmp_binds(&row.env),
             LocalRank::is_mpis(&row.env),
         ),
         stage: Stage::Running(row.obstacle),
-        rivals: Rivals::among(&near[index], in_step.map(|(near, it)| (near, mask(it)))),
+        rivals: Rivals::among(
+            &near[index],
+            in_step.map(|(near, it)| (near, it.main_thread_cpus())),
+        ),
     };
     let advice = with_step(node, rows, row, |step| step.advise(&process));
     let is_placed = row.policy.as_ref().map_or(row.was_placed, Policy::acts);
@@ -179,7 +204,7 @@ fn advise(node: &Node, rows: &[Row], near: &[CpuSet], index: usize) -> Advice {
         ..Remedy::default()
     };
     match advice.cause {
-        // The launch would have chosen other CPUs, and those cannot be known here.
+        // Had the plugin placed the step, it would have chosen other CPUs, which cannot be known here.
         FarCause::StepCpus | FarCause::Share if !is_placed => Advice {
             cause: FarCause::NotPlaced,
             remedy: watcher,
@@ -197,6 +222,8 @@ fn advise(node: &Node, rows: &[Row], near: &[CpuSet], index: usize) -> Advice {
     }
 }
 
+/// How many CPUs the process with the highest demand wants, and what would help. `None` if no process is short of
+/// CPUs.
 fn short_advice(node: &Node, rows: &[Row]) -> Option<(usize, ShortRemedy)> {
     let demand = |row: &Row| row.load.unwrap_or_default().demand();
     let short = rows
@@ -224,9 +251,10 @@ fn lost_watcher(step: &[Row]) -> Option<String> {
     ))
 }
 
-/// A sentence for each set of CPUs that several of a step's ranks are crowded on while others idle.
+/// A warning for each set of CPUs that several of a step's ranks are crowded on, while the step has CPUs that no
+/// rank uses.
 fn crowding(node: &Node, step: &[Row]) -> Vec<String> {
-    let all = step[0].cpusets[1].clone().unwrap_or_default();
+    let all = step[0].cpusets.step.clone().unwrap_or_default();
     let idle = &all - &step.iter().map(|row| &row.cpus).collect();
     let describe = |(cpus, rows): (&CpuSet, Vec<&Row>)| {
         let on_one_core = node
