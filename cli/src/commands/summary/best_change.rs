@@ -7,9 +7,10 @@ use gpu_affinity_core::place::report::FarCause;
 use super::sums::{REPORT, Sums};
 use super::totals::Totals;
 
+/// A change to the site's settings or to its users' jobs.
 #[derive(Debug, serde::Serialize)]
 pub struct Change {
-    /// Workers, or tasks if the logs have no workers.
+    /// How many workers the change would help, or how many tasks if the logs have no workers.
     pub processes: u64,
     pub change: String,
 }
@@ -57,7 +58,7 @@ fn remedies(totals: &Totals) -> Vec<Change> {
         Sums::stay_far
     };
     let remedy = |(_, sums): (&str, &Sums)| match sums.main_cause()? {
-        // The first is `to_auto`'s, and a run of a second has nothing to gain.
+        // `to_auto` covers steps that were not placed, and a run of a second has nothing to gain.
         FarCause::NotPlaced | FarCause::Brief => None,
         cause => Some(Change {
             processes: far(sums),

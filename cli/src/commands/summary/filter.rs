@@ -32,7 +32,7 @@ pub enum FilterResult {
 }
 
 impl Filter {
-    /// Judges a job's line, which has `before` ahead of our prefix.
+    /// Decides whether a job's line counts. `before` is the text ahead of our prefix, which has the time stamp.
     pub fn judge(&self, before: &[u8], job: &Job) -> FilterResult {
         let is_other_job = self.job.is_some_and(|name| !names(name, job));
         let is_other_user = self.user.is_some() && self.user.as_deref() != job.user;
@@ -50,7 +50,7 @@ impl Filter {
     }
 }
 
-/// An array's id names all its elements.
+/// Whether `name` selects this job. An array's id selects all its elements.
 fn names(name: JobName, job: &Job) -> bool {
     match name.element {
         Some(_) => job.array == Some(name),
@@ -89,9 +89,8 @@ impl FromStr for Time {
         let time = Self::first_in(whole.as_bytes()).ok_or(wrong)?;
         let ranges = [0..=9999, 1..=12, 1..=31, 0..=23, 0..=59, 0..=59];
         let mut parts = whole.split(['-', 'T', ':']).zip(ranges);
-        match parts.all(|(part, range)| part.parse().is_ok_and(|it| range.contains(&it))) {
-            true => Ok(time),
-            false => Err(wrong),
-        }
+        let is_in_range =
+            parts.all(|(part, range)| part.parse().is_ok_and(|it| range.contains(&it)));
+        if is_in_range { Ok(time) } else { Err(wrong) }
     }
 }

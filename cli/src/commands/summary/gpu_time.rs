@@ -1,10 +1,10 @@
-//! GPUs times the time for which steps held them.
+//! GPU time: a step's number of GPUs, multiplied by how long it held them.
 
 use super::line::Workers;
 
 const MILLISECONDS_AN_HOUR: f64 = 3_600_000.0;
 
-/// In milliseconds of one GPU. Time in which no worker was seen is neither local nor far.
+/// GPU time, in GPU-milliseconds. Time in which no worker was seen is neither local nor far.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct GpuTime {
     pub total: u64,
@@ -35,7 +35,7 @@ impl GpuTime {
     }
 }
 
-/// To six decimals, which tell one second from the next.
+/// Converts to hours, with six decimals. That is enough to tell one second from the next.
 pub fn hours(milliseconds: u64) -> f64 {
     (milliseconds as f64 / MILLISECONDS_AN_HOUR * 1e6).round() / 1e6
 }

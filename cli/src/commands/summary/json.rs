@@ -44,13 +44,13 @@ pub fn write(totals: &Totals, output: &mut dyn Write) -> io::Result<()> {
     output.write_all(b"\n")
 }
 
-/// An object with a value for each name, which is made only when it is written.
-struct Object<'a> {
+/// A table as a JSON object, keyed by name. Each row's value is built only when it is written.
+struct TableObject<'a> {
     rows: Vec<(&'a str, &'a Sums)>,
     value: fn(&Sums) -> Value,
 }
 
-impl Serialize for Object<'_> {
+impl Serialize for TableObject<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(
             self.rows
@@ -70,7 +70,7 @@ fn gpu_hours(time: GpuTime) -> Value {
         "short_of_cpus": hours(time.short_of_cpus)})
 }
 
-fn by_name<const MOST: usize>(table: &Table<MOST>) -> Object<'_> {
+fn by_name<const MOST: usize>(table: &Table<MOST>) -> TableObject<'_> {
     let value = |sums: &Sums| {
         let mut row = counts(sums);
         row["ran_far"] = sums.ran_far.into();
@@ -84,10 +84,10 @@ fn by_name<const MOST: usize>(table: &Table<MOST>) -> Object<'_> {
         row
     };
     let rows = table.ranked(|sums| (sums.far_time(), sums.far_workers().max(sums.ran_far)));
-    Object { rows, value }
+    TableObject { rows, value }
 }
 
-fn causes(table: &Words) -> Object<'_> {
+fn causes(table: &Words) -> TableObject<'_> {
     let value = |sums: &Sums| {
         let known = sums.main_cause();
         json!({"steps": sums.steps, "tasks": sums.stay_far(), "workers": sums.far_workers(),
@@ -95,11 +95,11 @@ fn causes(table: &Words) -> Object<'_> {
             "reason": known.map(FarCause::reason), "remedy": known.map(FarCause::remedy)})
     };
     let rows = table.ranked(|sums| (sums.far_time(), sums.far_workers().max(sums.stay_far())));
-    Object { rows, value }
+    TableObject { rows, value }
 }
 
-fn steps(table: &Words) -> Object<'_> {
-    Object {
+fn steps(table: &Words) -> TableObject<'_> {
+    TableObject {
         rows: table.ranked(|sums| sums.steps),
         value: |sums| sums.steps.into(),
     }

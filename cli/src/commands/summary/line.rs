@@ -24,7 +24,7 @@ pub enum Line<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Job<'a> {
     pub id: u32,
-    /// Its name as an element of an array, which only a closing line has.
+    /// The job's name as an element of an array. Only a closing line has it.
     pub array: Option<JobName>,
     pub user: Option<&'a str>,
 }
@@ -35,12 +35,13 @@ pub enum Event<'a> {
     /// A step whose tasks were counted.
     Counted(Step<'a>),
     Launcher,
-    /// A step that sets its own CPUs, which has no counts.
+    /// A step that sets its own CPUs. Its line has no counts of local tasks.
     BindsItself,
-    /// A step whose tasks' GPUs were not certain at its launch, likewise.
+    /// A step whose tasks' GPUs were not certain at its launch. Its line has no counts of local tasks.
     GpuUncertain,
-    /// With its `reason=`, which an older plugin did not log.
+    /// A refused step, with its `reason=`. An older plugin did not log the reason.
     Refused(Option<&'a str>),
+    /// A step with an error, with its `reason=` if that was logged.
     Error(Option<&'a str>),
     /// A step's closing line.
     Ended(Ended<'a>),
@@ -75,13 +76,14 @@ pub struct Ended<'a> {
     pub workers: Workers,
     /// Under `report`, the workers that `auto` would have made local.
     pub local_auto: Option<u64>,
-    /// Its GPUs times its seconds, if the line has both.
+    /// The step's number of GPUs multiplied by its seconds, if the line has both.
     pub gpu_seconds: Option<u64>,
     /// Whether it is a batch script or salloc's shell, which lasts while the job's other steps run.
     pub is_script: bool,
     pub names: Names<'a>,
 }
 
+/// A number of workers, and how many of them were local, were moved, or were short of CPUs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Workers {
     pub count: u64,
@@ -90,9 +92,9 @@ pub struct Workers {
     pub short_of_cpus: u64,
 }
 
-/// Reads a line, given as what stands before the prefix and what stands after it.
+/// Reads a line, given as the text before our prefix and the text after it.
 pub fn parse<'a>(before: &[u8], after: &'a [u8]) -> Line<'a> {
-    // Slurm's own errors quote file names that a user chose.
+    // Slurm's own errors quote file names that a user chose, and such a name could imitate our line.
     let in_error =
         || memchr::memchr_iter(b':', before).any(|colon| before[..colon].ends_with(b"error"));
     if !(after.starts_with(b"job=") || after.starts_with(b"ended job=")) || in_error() {
@@ -101,22 +103,22 @@ pub fn parse<'a>(before: &[u8], after: &'a [u8]) -> Line<'a> {
     // In a JSON log, a quote ends the message.
     let message = &after[..memchr::memchr(b'"', after).unwrap_or(after.len())];
     let text = str::from_utf8(message).ok();
-    text.and_then(fields).unwrap_or(Line::Damaged)
+    text.and_then(parse_message).unwrap_or(Line::Damaged)
 }
 
-fn fields(text: &str) -> Option<Line<'_>> {
+fn parse_message(text: &str) -> Option<Line<'_>> {
     let ended = text.strip_prefix("ended ");
-    let mut words = Words(ended.unwrap_or(text).trim_ascii_end());
+    let mut fields = Fields(ended.unwrap_or(text).trim_ascii_end());
     let job = Job {
-        id: words.take("job=")?.parse().ok()?,
+        id: fields.take("job=")?.parse().ok()?,
         array: None,
         user: None,
     };
-    let step = words.take("step=")?;
-    let mode = words.take("mode=")?;
+    let step = fields.take("step=")?;
+    let mode = fields.take("mode=")?;
     match ended {
-        Some(_) => closing(job, step, mode, words),
-        None => opening(job, mode, words),
+        Some(_) => closing(job, step, mode, fields),
+        None => opening(job, mode, fields),
     }
 }
 
@@ -124,27 +126,27 @@ fn closing<'a>(
     mut job: Job<'a>,
     step: &str,
     mode: &'a str,
-    mut words: Words<'a>,
+    mut fields: Fields<'a>,
 ) -> Option<Line<'a>> {
-    let watcher = words.take("watcher=")?;
-    let mut number = |key| words.take(key).map_or(Some(0), count);
+    let watcher = fields.take("watcher=")?;
+    let mut number = |key| fields.take(key).map_or(Some(0), count);
     let workers = Workers {
         count: number("workers=")?,
         local: number("local=")?,
         moved: number("moved=")?,
         short_of_cpus: number("short_of_cpus=")?,
     };
-    words.take("cpu_wait=");
-    let (cause, user, partition) = (
-        words.take("cause="),
-        words.take("user="),
-        words.take("partition="),
-    );
+    fields.take("cpu_wait=");
+    let cause = fields.take("cause=");
+    let user = fields.take("user=");
+    let partition = fields.take("partition=");
     job.user = user;
-    let (mut seconds, mut gpus, mut local_auto) = (None, None, None);
-    // `node=` is last, so a line that has it was not cut before.
+    let mut seconds = None;
+    let mut gpus = None;
+    let mut local_auto = None;
+    // `node=` is last, so a line that has it was not cut at an earlier field.
     let node = loop {
-        match words.next_field()? {
+        match fields.next_field()? {
             ("node", name) => break name,
             ("seconds", value) => seconds = Some(u64::from(value.parse::<u32>().ok()?)),
             ("gpus", value) => gpus = Some(count(value)?),
@@ -159,11 +161,11 @@ fn closing<'a>(
         workers.short_of_cpus,
         local_auto.unwrap_or(0),
     ];
-    if parts.iter().any(|&part| part > workers.count) || !words.rest_are_fields() {
+    if parts.iter().any(|&part| part > workers.count) || !fields.rest_are_fields() {
         return None;
     }
     let gpu_seconds = match (gpus, seconds) {
-        // It is 0 where Slurm counts no whole GPU for the step.
+        // `gpus=` is 0 where Slurm counts no whole GPU for the step.
         (Some(gpus @ 1..), Some(seconds)) => Some(gpus * seconds),
         _ => None,
     };
@@ -184,26 +186,27 @@ fn closing<'a>(
     Some(Line::Whole(job, Event::Ended(ended)))
 }
 
-fn opening<'a>(job: Job<'a>, mode: &'a str, mut words: Words<'a>) -> Option<Line<'a>> {
-    let result = words.take("result=")?;
-    let tasks = count(words.take("tasks=")?)?;
-    let local = match words.take("local_before=") {
-        Some(before) => Some((count(before)?, count(words.take("local_after=")?)?)),
+fn opening<'a>(job: Job<'a>, mode: &'a str, mut fields: Fields<'a>) -> Option<Line<'a>> {
+    let result = fields.take("result=")?;
+    let tasks = count(fields.take("tasks=")?)?;
+    let local = match fields.take("local_before=") {
+        Some(before) => Some((count(before)?, count(fields.take("local_after=")?)?)),
         None => None,
     };
-    words
-        .take("traded=")
-        .filter(|&it| it == "yes" || it == "no")?;
-    let (user, partition) = (words.take("user="), words.take("partition="));
-    let gpus = words.take("gpus=");
-    let (cause, reason, node) = (
-        words.take("cause="),
-        words.take("reason="),
-        words.take("node="),
-    );
+    let traded = fields.take("traded=")?;
+    if traded != "yes" && traded != "no" {
+        return None;
+    }
+    let user = fields.take("user=");
+    let partition = fields.take("partition=");
+    let gpus = fields.take("gpus=");
+    let cause = fields.take("cause=");
+    let reason = fields.take("reason=");
+    let node = fields.take("node=");
+    // A whole line has both `user=` and `gpus=`, or, from an older plugin, neither.
     let is_whole = user.is_some() == gpus.is_some_and(|gpus| !gpus.is_empty())
         && !cause.is_some_and(is_cut_cause)
-        && words.rest_are_fields();
+        && fields.rest_are_fields();
     if !is_whole {
         return None;
     }
@@ -237,12 +240,18 @@ fn opening<'a>(job: Job<'a>, mode: &'a str, mut words: Words<'a>) -> Option<Line
     Some(Line::Whole(Job { user, ..job }, event))
 }
 
+/// Parses a count. A number above the limit on tasks can only be damage.
 fn count(word: &str) -> Option<u64> {
     let number = word.parse::<usize>().ok()?;
-    (number <= limits::TASKS).then_some(number as u64)
+    if number <= limits::TASKS {
+        Some(number as u64)
+    } else {
+        None
+    }
 }
 
-/// Any other word is kept, since a newer plugin may have written it.
+/// Whether a word is only the start of a known cause. Any other unknown word is accepted, since a newer plugin may
+/// have written it.
 fn is_cut_cause(word: &str) -> bool {
     let begins = |cause: &FarCause| cause.word() != word && cause.word().starts_with(word);
     FarCause::ALL.iter().any(begins)
@@ -252,12 +261,12 @@ fn is_in_key(byte: u8) -> bool {
     byte.is_ascii_lowercase() || byte == b'_'
 }
 
-/// What is left of a line's `key=value` words, whose order is fixed.
-struct Words<'a>(&'a str);
+/// What is left of a line's `key=value` fields, whose order is fixed.
+struct Fields<'a>(&'a str);
 
-impl<'a> Words<'a> {
-    /// The next word's value, if it has this key. A bracket is the time stamp of another line, which
-    /// was written after this one was cut.
+impl<'a> Fields<'a> {
+    /// Takes the next field's value, if the field has this key. A `[` ends the value: it starts the time stamp of
+    /// another line, which was written after this line was cut.
     fn take(&mut self, key: &str) -> Option<&'a str> {
         let rest = self.0.strip_prefix(key)?;
         let length = memchr::memchr2(b' ', b'[', rest.as_bytes()).unwrap_or(rest.len());
@@ -269,11 +278,10 @@ impl<'a> Words<'a> {
         Some(value)
     }
 
-    /// The next word's key and value.
+    /// The next field's key and value.
     fn next_field(&mut self) -> Option<(&'a str, &'a str)> {
-        let (key, rest) = self
-            .0
-            .split_at(self.0.bytes().position(|it| !is_in_key(it))?);
+        let key_length = self.0.bytes().position(|it| !is_in_key(it))?;
+        let (key, rest) = self.0.split_at(key_length);
         self.0 = rest;
         Some((key, self.take("=")?))
     }

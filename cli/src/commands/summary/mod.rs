@@ -77,9 +77,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             counted(totals.undated_lines, "line")
         ));
     }
-    match args.json {
-        true => stream(|output| json::write(&totals, output)),
-        false => print(&text::report(&totals)),
+    if args.json {
+        stream(|output| json::write(&totals, output))
+    } else {
+        print(&text::report(&totals))
     }
 }
 
@@ -92,7 +93,7 @@ fn add(path: &Path, seen: &mut HashSet<(u64, u64)>, totals: &mut Totals) -> io::
     if metadata.is_dir() {
         return Err(io::Error::other("it is a directory; name the logs in it"));
     }
-    // Two patterns, or a link, may name one file.
+    // Two shell patterns, or a link, may name the same file. It is counted once.
     if metadata.is_file() && !seen.insert((metadata.dev(), metadata.ino())) {
         return Ok(End::Whole);
     }

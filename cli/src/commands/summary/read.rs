@@ -9,12 +9,13 @@ use super::line::PREFIX;
 use super::totals::Totals;
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// What is kept of a line that fills the buffer. Its end is kept, since a log that was truncated in
-/// place begins with a long run of zeros, and then a whole line.
+/// How much is kept of a line that fills the whole buffer. The end of the line is kept, since a log that was
+/// truncated in place begins with a long run of zeros, followed by a whole line.
 const TAIL_BYTES: usize = 4096;
 
 const GZIP: &[u8] = b"\x1f\x8b";
-/// Files that would otherwise pass for logs with none of our lines, and what turns each into text.
+/// Formats that would otherwise be taken for logs with none of our lines: each one's first bytes, its description,
+/// and the command that turns it into text.
 const NOT_TEXT: [(&[u8], &str, &str); 6] = [
     (b"\xfd7zXZ\0", "compressed with xz", "xzcat"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd", "zstdcat"),
@@ -83,8 +84,8 @@ fn lines(mut input: impl Read, totals: &mut Totals) -> io::Result<()> {
     result
 }
 
-/// Most lines are Slurm's own, so it jumps from one prefix to the next. Only a line's first prefix
-/// counts: a later one is a user's text, quoted in a warning.
+/// Adds complete lines to the totals. Most lines are Slurm's own, so the search jumps from one of our prefixes to
+/// the next. Only a line's first prefix counts: a later one is a user's text, quoted in a warning.
 fn whole_lines(mut text: &[u8], finder: &memmem::Finder, totals: &mut Totals) {
     totals.lines += memchr_iter(b'\n', text).count() as u64;
     while let Some(found) = finder.find(text) {

@@ -9,7 +9,8 @@ pub struct Rows {
     pub user: u32,
     pub partition: u32,
     pub node: u32,
-    /// Only a line with something far has one.
+    /// The row in the table of causes. Only a line with a far task or worker has one.
     pub cause: Option<u32>,
+    /// The line's cause, if this version knows it.
     pub known_cause: Option<FarCause>,
 }

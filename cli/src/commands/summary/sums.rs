@@ -22,12 +22,12 @@ pub struct Sums {
     pub workers: Workers,
     /// The steps of which some worker was short of CPUs.
     pub short_steps: u64,
-    /// `None` if no line had it.
+    /// `None` if no line gave a GPU time.
     pub time: Option<GpuTime>,
     far_by_cause: Vec<(FarCause, Far)>,
 }
 
-/// What one cause keeps far.
+/// The tasks, workers and GPU time that are far for one cause.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 struct Far {
     tasks: u64,
@@ -73,17 +73,18 @@ impl Sums {
         }
     }
 
+    /// The counts for a cause, which are created if the cause is new.
     fn far_because(&mut self, cause: FarCause) -> &mut Far {
         let causes = &mut self.far_by_cause;
-        let position = causes
-            .iter()
-            .position(|it| it.0 == cause)
-            .unwrap_or_else(|| {
+        let position = match causes.iter().position(|it| it.0 == cause) {
+            Some(position) => position,
+            None => {
                 // There may be 150,000 of these lists, and most have one cause.
                 causes.reserve_exact(1);
                 causes.push((cause, Far::default()));
                 causes.len() - 1
-            });
+            }
+        };
         &mut causes[position].1
     }
 
@@ -116,6 +117,6 @@ impl Sums {
             .iter()
             .map(|&(cause, far)| (badness(far), Reverse(cause)));
         let (weight, Reverse(cause)) = weighed.max()?;
-        (weight > (0, 0)).then_some(cause)
+        if weight > (0, 0) { Some(cause) } else { None }
     }
 }

@@ -16,6 +16,7 @@ pub type Names = Table<50_000>;
 /// For the plugin's own words, such as modes and causes.
 pub type Words = Table<1000>;
 
+/// Sums by name, with a row of their own for at most `MOST` names.
 #[derive(Debug, Default)]
 pub struct Table<const MOST: usize> {
     positions: HashMap<Box<str>, u32>,

@@ -13,7 +13,7 @@ use super::sums::{REPORT, Sums};
 use super::table::{Table, UNRECORDED, Words};
 use super::totals::Totals;
 
-/// The rows shown of a table. The JSON has them all.
+/// The most rows that a table shows. The JSON has them all.
 const ROWS: usize = 15;
 
 pub fn report(totals: &Totals) -> String {
@@ -70,7 +70,8 @@ fn tasks(totals: &Totals) -> String {
     if totals.modes.get(REPORT).is_some_and(|it| it.tasks > 0) {
         rows.push(row("Local with auto in place of report:", all.local_after));
     }
-    let (tasks, steps) = (counted(all.tasks, "task"), counted(all.steps, "GPU step"));
+    let tasks = counted(all.tasks, "task");
+    let steps = counted(all.steps, "GPU step");
     format!("{tasks} in {steps}\n{}", table("", rows))
 }
 
@@ -154,14 +155,18 @@ fn gpu_hours(totals: &Totals) -> String {
 }
 
 fn by_name<const MOST: usize>(heading: &str, names: &Table<MOST>, totals: &Totals) -> String {
-    let (has_workers, has_hours) = (totals.has_workers(), totals.all.time.is_some());
-    let mut ranked = names.ranked(|sums| match has_workers {
-        true => (
-            sums.far_time(),
-            sums.far_workers(),
-            sums.time.map(|it| it.total),
-        ),
-        false => (0, sums.ran_far, None),
+    let has_workers = totals.has_workers();
+    let has_hours = totals.all.time.is_some();
+    let mut ranked = names.ranked(|sums| {
+        if has_workers {
+            (
+                sums.far_time(),
+                sums.far_workers(),
+                sums.time.map(|it| it.total),
+            )
+        } else {
+            (0, sums.ran_far, None)
+        }
     });
     if has_workers {
         ranked.retain(|(_, sums)| sums.workers.count > 0 || sums.time.is_some());
@@ -198,9 +203,10 @@ fn by_name<const MOST: usize>(heading: &str, names: &Table<MOST>, totals: &Total
         cells.push(cause.map_or("", FarCause::word).into());
         cells
     };
-    let counts = match has_workers {
-        true => "WORKERS FAR SHORT",
-        false => "STEPS TASKS LOCAL-BEFORE LOCAL-AFTER RAN-FAR",
+    let counts = if has_workers {
+        "WORKERS FAR SHORT"
+    } else {
+        "STEPS TASKS LOCAL-BEFORE LOCAL-AFTER RAN-FAR"
     };
     let times = if has_hours {
         " GPU-HOURS HOURS-FAR HOURS-SHORT"
@@ -216,9 +222,10 @@ fn by_name<const MOST: usize>(heading: &str, names: &Table<MOST>, totals: &Total
 }
 
 fn causes(totals: &Totals) -> String {
-    let (noun, far): (_, fn(&Sums) -> u64) = match totals.has_workers() {
-        true => ("worker", Sums::far_workers),
-        false => ("task", Sums::stay_far),
+    let (noun, far): (_, fn(&Sums) -> u64) = if totals.has_workers() {
+        ("worker", Sums::far_workers)
+    } else {
+        ("task", Sums::stay_far)
     };
     let mut ranked = totals.causes.ranked(|sums| (sums.far_time(), far(sums)));
     ranked.retain(|(_, sums)| far(sums) > 0);
@@ -289,10 +296,10 @@ fn uncounted(totals: &Totals) -> String {
     let listed: Vec<String> = present
         .map(|(count, noun, rest)| counted(count, noun) + rest)
         .collect();
-    match listed.is_empty() {
-        true => String::new(),
-        false => format!("Counted apart: {}.\n", listed.join(", ")),
+    if listed.is_empty() {
+        return String::new();
     }
+    format!("Counted apart: {}.\n", listed.join(", "))
 }
 
 fn lines(totals: &Totals) -> String {

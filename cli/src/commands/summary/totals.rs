@@ -28,9 +28,11 @@ pub struct Totals {
     pub refused: u64,
     pub errors: u64,
     pub off: u64,
-    /// The refusals and the errors by their reasons, and the closing lines by the watcher's state.
+    /// The refused steps, by reason.
     pub refusal_reasons: table::Words,
+    /// The steps with an error, by reason.
     pub error_reasons: table::Words,
+    /// The closing lines, by the watcher's state.
     pub watchers: table::Words,
     /// The steps with workers whose lines do not give their GPU time.
     pub untimed_steps: u64,
@@ -60,7 +62,7 @@ impl Totals {
         }
     }
 
-    /// Adds a line, given as what stands before our prefix and what stands after it.
+    /// Adds a line, given as the text before our prefix and the text after it.
     pub fn add(&mut self, before: &[u8], after: &[u8]) {
         match line::parse(before, after) {
             Line::Whole(job, event) => match self.filter.judge(before, &job) {
@@ -85,7 +87,7 @@ impl Totals {
         self.all.workers.count > 0
     }
 
-    /// The lines that are no step's, or that the filter left out.
+    /// The lines that are not about a step, or that the filter left out.
     pub fn other_lines(&self) -> u64 {
         self.lines - self.used_lines - self.damaged_lines
     }
@@ -116,7 +118,8 @@ impl Totals {
     }
 
     fn add_ending(&mut self, job: &Job, ended: &Ended) {
-        let (workers, node) = (ended.workers, ended.names.node);
+        let workers = ended.workers;
+        let node = ended.names.node;
         self.watchers.count_step(Some(ended.watcher));
         if workers.count == 0 && ended.gpu_seconds.is_none() {
             return;
