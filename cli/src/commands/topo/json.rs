@@ -5,10 +5,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::paths::Path;
-use super::stream::Each;
+use super::stream::LazyList;
 use super::survey::{self, Crossing, Survey};
 
-/// The lists that grow with the square of the machine are made as they are printed.
+/// The whole output. The lists that grow with the square of the number of devices are built as they are printed.
 #[derive(Serialize)]
 struct Document<Numa, Matrix, Pairs> {
     format: u32,
@@ -81,7 +81,7 @@ pub(super) fn document<'a>(survey: &'a Survey) -> impl Serialize + 'a {
         gpus: gpus.collect(),
         nics: nics.collect(),
         left_out: left_out.collect(),
-        numa: Each(node.numa.iter().map(numa_node)),
+        numa: LazyList(node.numa.iter().map(numa_node)),
         matrix: matrix(survey),
         islands: islands.collect(),
         cross_host: pairs(survey, Crossing::Certain),
@@ -93,26 +93,36 @@ fn pairs<'a>(survey: &'a Survey, wanted: Crossing) -> impl Serialize + 'a {
     let count = survey.cards.len();
     let all = (0..count).flat_map(move |a| (a + 1..count).map(move |b| (a, b)));
     let chosen = all.filter(move |&(a, b)| survey.crossing(a, b) == Some(wanted));
-    Each(chosen.map(|(a, b)| [&survey.addresses[a], &survey.addresses[b]]))
+    LazyList(chosen.map(|(a, b)| [&survey.addresses[a], &survey.addresses[b]]))
 }
 
-/// The cards, then the ports, against each other.
+/// The path between every two devices. The devices are the cards, followed by the ports.
 fn matrix<'a>(survey: &'a Survey) -> impl Serialize + 'a {
-    let (cards, nics) = (survey.cards.len(), &survey.node.nics);
+    let cards = survey.cards.len();
+    let nics = &survey.node.nics;
     let count = cards + nics.len();
-    let pci = move |device: usize| match device.checked_sub(cards) {
-        None => &survey.card(device).pci,
-        Some(port) => &nics[port].pci,
+    let pci = move |device: usize| {
+        if device < cards {
+            &survey.card(device).pci
+        } else {
+            &nics[device - cards].pci
+        }
     };
-    let cell = move |a: usize, b: usize| match a.max(b) < cards {
-        true => survey.path(a, b),
-        false if a == b => Path::Same,
-        false if a.min(b) < cards => Path::to_port(pci(a.min(b)), &nics[a.max(b) - cards]),
-        false => Path::over_pcie(pci(a), pci(b)),
+    let cell = move |a: usize, b: usize| {
+        let (low, high) = (a.min(b), a.max(b));
+        if high < cards {
+            survey.path(a, b)
+        } else if a == b {
+            Path::Same
+        } else if low < cards {
+            Path::to_port(pci(low), &nics[high - cards])
+        } else {
+            Path::over_pcie(pci(a), pci(b))
+        }
     };
     let ports = nics.iter().map(ToString::to_string);
     Matrix {
         devices: survey.addresses.iter().cloned().chain(ports).collect(),
-        paths: Each((0..count).map(move |a| Each((0..count).map(move |b| cell(a, b))))),
+        paths: LazyList((0..count).map(move |a| LazyList((0..count).map(move |b| cell(a, b))))),
     }
 }

@@ -11,17 +11,17 @@ use gpu_affinity_core::sys::printable;
 pub struct Style(&'static str);
 
 impl Style {
-    /// As it is.
+    /// No emphasis.
     pub const PLAIN: Self = Self("");
     /// A heading.
     pub const BOLD: Self = Self("1");
     /// Of little interest.
     pub const FAINT: Self = Self("2");
-    /// Near.
+    /// A near path.
     pub const GREEN: Self = Self("32");
-    /// Less near.
+    /// A path that is less near, or a port that is not in use.
     pub const YELLOW: Self = Self("33");
-    /// Linked.
+    /// An NVLink or xGMI path.
     pub const CYAN: Self = Self("36");
 }
 
@@ -68,8 +68,8 @@ impl Page {
         });
     }
 
-    /// Adds a table, asking for each cell when it is needed. Columns that do not fit go on in a
-    /// second block, which repeats the first.
+    /// Adds a table, asking for each cell when it is needed. Columns that do not fit continue in a
+    /// further block, which repeats the first column.
     pub fn grid<'a>(
         &mut self,
         head: &'a [String],
@@ -116,14 +116,16 @@ impl Page {
 
     fn row<'a>(&mut self, cells: impl Iterator<Item = (Cell<'a>, usize)>) {
         for ((text, style), width) in cells {
-            // A device's name must not be able to steer the terminal.
-            let safe = match text.bytes().all(|byte| byte.is_ascii_graphic()) {
-                true => text,
-                false => printable(&text).into(),
+            // A device's name must not be able to send escape sequences to the terminal.
+            let safe = if text.bytes().all(|byte| byte.is_ascii_graphic()) {
+                text
+            } else {
+                printable(&text).into()
             };
-            match self.colour && style != Style::PLAIN {
-                true => self.text += &format!("\x1b[{}m{safe}\x1b[0m", style.0),
-                false => self.text += &safe,
+            if self.colour && style != Style::PLAIN {
+                self.text += &format!("\x1b[{}m{safe}\x1b[0m", style.0);
+            } else {
+                self.text += &safe;
             }
             self.text.extend(std::iter::repeat_n(
                 ' ',

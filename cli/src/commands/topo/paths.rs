@@ -26,7 +26,7 @@ pub enum Path {
     Node,
     /// Between NUMA nodes.
     Sys,
-    /// The machine hides it.
+    /// The machine hides where a device is.
     Unknown,
 }
 
@@ -58,9 +58,10 @@ impl Path {
 
     /// The path of a GPU's data to a port.
     pub fn to_port(gpu: &Pci, nic: &Nic) -> Self {
-        match nic.dma_is_a_guess && nic.shares_switch(gpu) {
-            true => Self::Unknown,
-            false => Self::over_pcie(gpu, &nic.data_paths()[0]),
+        if nic.dma_is_a_guess && nic.shares_switch(gpu) {
+            Self::Unknown
+        } else {
+            Self::over_pcie(gpu, &nic.data_paths()[0])
         }
     }
 
@@ -73,7 +74,7 @@ impl Path {
         }
     }
 
-    /// What its cell says.
+    /// The text of the path's cell in the matrix.
     pub fn label(self) -> Cow<'static, str> {
         Cow::Borrowed(match self {
             Self::Nv(Some(count)) => return format!("NV{count}").into(),

@@ -1,13 +1,13 @@
-//! JSON that is printed as it is made, since the largest machine's would not be small in memory.
+//! JSON that is printed as it is made, since the whole document for a large machine takes much memory.
 
 use serde::{Serialize, Serializer};
 
 use crate::outcome::{self, Failure};
 
 /// A list whose items are made one at a time.
-pub struct Each<I>(pub I);
+pub struct LazyList<I>(pub I);
 
-impl<I: Iterator<Item: Serialize> + Clone> Serialize for Each<I> {
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for LazyList<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.clone())
     }

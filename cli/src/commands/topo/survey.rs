@@ -14,7 +14,7 @@ use crate::input::links::Links;
 pub struct Survey<'a> {
     /// The machine.
     pub node: &'a Node,
-    /// Its GPUs as PCI functions: the positions of each one's partitions or tiles.
+    /// The cards: for each PCI function, the positions in `node.gpus` of its partitions or tiles.
     pub cards: Vec<Range<usize>>,
     /// Each card's PCI address.
     pub addresses: Vec<String>,
@@ -24,15 +24,16 @@ pub struct Survey<'a> {
     links: &'a Links,
     settings: &'a NicSettings,
     pairing: Pairing,
-    /// For each card, what joins it to each earlier one. Every section asks for all of these.
-    joints: Vec<Vec<Joint>>,
+    /// For each card, its connection to each earlier card. They are computed once, since every section needs all of
+    /// them.
+    connections: Vec<Vec<Connection>>,
 }
 
 /// What joins two cards.
 #[derive(Clone, Copy)]
-struct Joint {
+struct Connection {
     path: Path,
-    /// Whether it is known if NVLink or xGMI does.
+    /// Whether it is known if NVLink or xGMI joins the two.
     link_is_known: bool,
 }
 
@@ -49,9 +50,9 @@ pub struct Island {
 /// Whether traffic between two cards passes through a CPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Crossing {
-    /// It does.
+    /// The traffic passes through a CPU.
     Certain,
-    /// It does unless a link or switch that cannot be seen joins them.
+    /// The traffic passes through a CPU, unless a link or switch that cannot be seen joins the cards.
     Possible,
 }
 
@@ -68,18 +69,19 @@ impl<'a> Survey<'a> {
             let start = cards.last().map_or(0, |last| last.end);
             cards.push(start..start + card.len());
         }
-        let joint = |a: &Range<usize>, b: &Range<usize>| {
+        let connection = |a: &Range<usize>, b: &Range<usize>| {
             let (a, b) = (&node.gpus[a.start], &node.gpus[b.start]);
             let link = links.between(a, b);
-            Joint {
+            Connection {
                 path: Path::between(&a.pci, &b.pci, link),
                 link_is_known: link.is_some(),
             }
         };
-        let row = |card: usize| Vec::from_iter((0..card).map(|it| joint(&cards[card], &cards[it])));
+        let row =
+            |card: usize| Vec::from_iter((0..card).map(|it| connection(&cards[card], &cards[it])));
         Self {
             node,
-            joints: (0..cards.len()).map(row).collect(),
+            connections: (0..cards.len()).map(row).collect(),
             addresses: cards
                 .iter()
                 .map(|card| node.gpus[card.start].pci.address.to_string())
@@ -93,7 +95,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// A card's first partition, which stands for all.
+    /// A card's first partition, which represents the whole card.
     pub fn card(&self, card: usize) -> &Gpu {
         &self.node.gpus[self.cards[card].start]
     }
@@ -110,7 +112,8 @@ impl<'a> Survey<'a> {
         self.node.gpus[..gpu].iter().filter(same).count()
     }
 
-    /// What selects a GPU in its runtime's variable, for a process that sees the GPUs seen here.
+    /// The number that selects a GPU in its runtime's GPU mask, for a process that sees the same GPUs as this
+    /// command.
     pub fn runtime_index(&self, gpu: usize) -> Option<usize> {
         let Driver::Amd(own) = &self.node.gpus[gpu].driver else {
             return Some(self.vendor_index(gpu));
@@ -145,15 +148,16 @@ impl<'a> Survey<'a> {
 
     /// The best known path between two cards.
     pub fn path(&self, a: usize, b: usize) -> Path {
-        self.joint(a, b).map_or(Path::Same, |joint| joint.path)
+        self.connection(a, b)
+            .map_or(Path::Same, |connection| connection.path)
     }
 
     /// Whether two cards' traffic crosses the host.
     pub fn crossing(&self, a: usize, b: usize) -> Option<Crossing> {
-        let Joint {
+        let Connection {
             path,
             link_is_known,
-        } = self.joint(a, b)?;
+        } = self.connection(a, b)?;
         match path {
             Path::Phb | Path::Node | Path::Sys if link_is_known => Some(Crossing::Certain),
             Path::Phb | Path::Node | Path::Sys | Path::Unknown => Some(Crossing::Possible),
@@ -209,17 +213,20 @@ impl<'a> Survey<'a> {
         {
             notes.push("Some AMD GPUs have no ROCR number here: KFD hides those of other jobs, and an lstopo export lacks KFD's order.".into());
         }
-        let any_joint = |card: usize, test: fn(&Joint) -> bool| self.joints[card].iter().any(test);
+        let any_connection =
+            |card: usize, test: fn(&Connection) -> bool| self.connections[card].iter().any(test);
         let cards = || 0..self.cards.len();
         for (vendor, link) in Vendor::ALL.into_iter().zip(["NVLink", "xGMI", "Xe Link"]) {
             if cards().any(|card| {
-                self.card(card).vendor() == vendor && any_joint(card, |joint| !joint.link_is_known)
+                self.card(card).vendor() == vendor
+                    && any_connection(card, |connection| !connection.link_is_known)
             }) {
                 notes.push(format!("Whether {link} joins the {vendor} GPUs is unknown; the matrix shows their PCIe paths."));
             }
         }
         if self.links.nvswitch
-            && cards().any(|card| any_joint(card, |joint| joint.path == Path::Nv(None)))
+            && cards()
+                .any(|card| any_connection(card, |connection| connection.path == Path::Nv(None)))
         {
             notes.push(
                 "NV is inferred from the presence of NVSwitches; no link was counted.".into(),
@@ -232,8 +239,8 @@ impl<'a> Survey<'a> {
     }
 
     /// `None` for a card and itself.
-    fn joint(&self, a: usize, b: usize) -> Option<Joint> {
-        self.joints[a.max(b)].get(a.min(b)).copied()
+    fn connection(&self, a: usize, b: usize) -> Option<Connection> {
+        self.connections[a.max(b)].get(a.min(b)).copied()
     }
 }
 

@@ -26,9 +26,9 @@ pub(super) fn write(survey: &Survey, page: &mut Page) {
     if !notes.is_empty() {
         page.gap();
     }
-    notes
-        .iter()
-        .for_each(|note| page.paragraph(&format!("Note: {note}")));
+    for note in &notes {
+        page.paragraph(&format!("Note: {note}"));
+    }
 }
 
 fn plain(text: impl ToString) -> Cell<'static> {
@@ -36,9 +36,10 @@ fn plain(text: impl ToString) -> Cell<'static> {
 }
 
 fn numa_list(pci: &Pci) -> String {
-    match pci.numa.is_empty() {
-        true => "unknown".into(),
-        false => ranges(pci.numa.iter().map(|id| id.0)),
+    if pci.numa.is_empty() {
+        "unknown".into()
+    } else {
+        ranges(pci.numa.iter().map(|id| id.0))
     }
 }
 
@@ -147,22 +148,27 @@ fn numa_nodes(survey: &Survey, page: &mut Page) {
 
 /// A column for each card; a row for each card, then for each port.
 fn matrix(survey: &Survey, page: &mut Page) {
-    let (cards, nics) = (survey.cards.len(), &survey.node.nics);
+    let cards = survey.cards.len();
+    let nics = &survey.node.nics;
     let labels = (0..cards).map(|card| format!("GPU{}", ranges(survey.gpus_of(&[card]))));
     let head: Vec<String> = [String::new()].into_iter().chain(labels).collect();
     let ports: Vec<String> = nics.iter().map(ToString::to_string).collect();
-    let path = |row: usize, card| match row.checked_sub(cards) {
-        None => survey.path(row, card),
-        Some(port) => Path::to_port(&survey.card(card).pci, &nics[port]),
+    let path = |row: usize, card| {
+        if row < cards {
+            survey.path(row, card)
+        } else {
+            Path::to_port(&survey.card(card).pci, &nics[row - cards])
+        }
     };
     let row = |row| (0..cards).map(|card| path(row, card)).collect();
     let paths: Vec<Vec<Path>> = (0..cards + nics.len()).map(row).collect();
     let names: Vec<&String> = head[1..].iter().chain(&ports).collect();
     page.grid(&head, names.len(), |row, column| {
-        match column.checked_sub(1) {
-            None => (names[row].into(), Style::BOLD),
-            Some(card) => (paths[row][card].label(), style(paths[row][card])),
+        if column == 0 {
+            return (names[row].into(), Style::BOLD);
         }
+        let path = paths[row][column - 1];
+        (path.label(), style(path))
     });
 
     let kinds = HashSet::<_>::from_iter(paths.iter().flatten().map(discriminant));
@@ -219,7 +225,8 @@ fn islands(survey: &Survey, page: &mut Page) {
     }
 }
 
-/// Cards with the same later partners share an item: `GPUs 0-3 with 4-7`.
+/// Lists the pairs whose traffic crosses the host. Cards that have the same higher-numbered partners are listed
+/// together: `GPUs 0-3 with 4-7`.
 fn crossings(survey: &Survey, page: &mut Page) {
     let count = survey.cards.len();
     let mut any = false;
@@ -249,15 +256,14 @@ fn crossings(survey: &Survey, page: &mut Page) {
                 ranges(survey.gpus_of(partners))
             )
         });
-        match pairs {
-            0 => continue,
-            _ if pairs == count * (count - 1) / 2 => {
-                page.paragraph(&format!("{title}: every pair of GPUs"))
-            }
-            _ => page.paragraph(&format!(
-                "{title}: {}",
-                items.collect::<Vec<_>>().join("; ")
-            )),
+        if pairs == 0 {
+            continue;
+        }
+        if pairs == count * (count - 1) / 2 {
+            page.paragraph(&format!("{title}: every pair of GPUs"));
+        } else {
+            let items: Vec<String> = items.collect();
+            page.paragraph(&format!("{title}: {}", items.join("; ")));
         }
         any = true;
     }
