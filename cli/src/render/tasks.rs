@@ -7,16 +7,17 @@ use serde_json::{Value, json};
 use crate::outcome::{Failure, print};
 
 /// Prints tasks as JSON, or as a table followed by the variables that they have in common. `more` is
-/// what a command adds: as text, and as fields of the JSON.
+/// what the command adds to the output, both as text and as fields of the JSON.
 pub fn print_tasks(
     tasks: &[TaskRow],
     notes: &[String],
     more: (String, Value),
     json: bool,
 ) -> Result<(), Failure> {
+    let (more_text, more_fields) = more;
     if json {
         let mut document = json!({"format": 1, "notes": notes, "tasks": tasks});
-        for (name, value) in more.1.as_object().into_iter().flatten() {
+        for (name, value) in more_fields.as_object().into_iter().flatten() {
             document[name] = value.clone();
         }
         return print(&format!("{document}\n"));
@@ -25,11 +26,11 @@ pub fn print_tasks(
     for (name, value) in tasks.iter().take(1).flat_map(|task| &task.env) {
         let in_common = !name.starts_with("GPU_AFFINITY_")
             && tasks.iter().all(|task| task.env.get(name) == Some(value));
-        if let Some(value) = value.as_ref().filter(|_| in_common) {
+        if in_common && let Some(value) = value {
             text += &format!("{name}={}\n", printable(value));
         }
     }
-    text += &more.0;
+    text += &more_text;
     text.extend(notes.iter().map(|note| format!("note: {note}\n")));
     print(&text)
 }

@@ -73,10 +73,8 @@ impl Canvas {
 
     /// Text in the middle of an area.
     pub fn label(&mut self, area: Area, size: usize, text: &str) {
-        let (x, y) = (
-            area.x + area.width / 2,
-            area.y + area.height / 2 + size * 2 / 5,
-        );
+        let x = area.x + area.width / 2;
+        let y = area.y + area.height / 2 + size * 2 / 5;
         self.body += &format!(
             "<text x=\"{x}\" y=\"{y}\" font-size=\"{size}\" text-anchor=\"middle\">{}</text>\n",
             escape(text)
@@ -92,15 +90,12 @@ impl Canvas {
     /// Adds a drawing below what there is. An empty one takes no room.
     pub fn stack(&mut self, gap: usize, part: &Self) {
         if part.height > 0 {
-            self.place(
-                0,
-                if self.height == 0 {
-                    0
-                } else {
-                    self.height + gap
-                },
-                part,
-            );
+            let y = if self.height == 0 {
+                0
+            } else {
+                self.height + gap
+            };
+            self.place(0, y, part);
         }
     }
 
@@ -160,6 +155,7 @@ impl Canvas {
         )
     }
 
+    /// Grows the drawing so that it includes this point.
     fn reach(&mut self, x: usize, y: usize) {
         self.width = self.width.max(x);
         self.height = self.height.max(y);

@@ -5,10 +5,10 @@ use super::canvas::{Area, Canvas, FAR, text_width};
 const HEIGHT: usize = 16;
 const TEXT: usize = 10;
 
-/// Squares wide enough for the highest task number.
+/// Draws the tasks' squares, all wide enough for the highest task number.
 #[derive(Debug, Clone, Copy)]
 pub struct Chips {
-    /// The width of one.
+    /// The width of one square.
     pub width: usize,
 }
 
@@ -57,8 +57,8 @@ impl Chips {
     }
 }
 
-/// Hues a golden angle apart, so that neighbours differ however many there are. The lightness
-/// cycles too, for the hues that come round again, and stays high enough for dark text.
+/// A task's colour. The hues are a golden angle apart, so that neighbouring tasks differ however many there are.
+/// The lightness cycles too, to separate hues that come round again, and stays high enough for dark text.
 fn colour(task: usize) -> String {
     let hue = (205.0 + task as f64 * 137.508) % 360.0;
     let lightness: f64 = [0.74, 0.85, 0.66][task / 8 % 3];

@@ -41,9 +41,10 @@ impl Picture<'_> {
         let mut insides: Vec<Canvas> = nodes.iter().map(|numa| self.numa_node(numa)).collect();
         let width = insides.iter().map(|inside| inside.width).max().unwrap_or(0);
         let height = insides.iter().map(|it| it.height).max().unwrap_or(0);
-        insides
-            .iter_mut()
-            .for_each(|inside| (inside.width, inside.height) = (width, height));
+        for inside in &mut insides {
+            inside.width = width;
+            inside.height = height;
+        }
         let boxes: Vec<Canvas> = insides
             .iter()
             .map(|inside| inside.framed(8, "#ffffff", EDGE))
@@ -62,13 +63,11 @@ impl Picture<'_> {
         let row = across * (self.chips.width + 2);
         let l3_group = |cores: &[&Core]| {
             let cores: Vec<Canvas> = cores.iter().map(|core| self.core(core)).collect();
-            let rows = cores
-                .chunks(across)
-                .map(|cores| Canvas::flow(cores, 2, row));
-            rows.fold(Canvas::default(), |mut group, row| {
-                group.stack(3, &row);
-                group
-            })
+            let mut group = Canvas::default();
+            for cores in cores.chunks(across) {
+                group.stack(3, &Canvas::flow(cores, 2, row));
+            }
+            group
         };
         let groups: Vec<Canvas> = cores.chunk_by(|a, b| a.l3 == b.l3).map(l3_group).collect();
         let memory = if numa.has_memory { "" } else { ", no memory" };
@@ -106,7 +105,7 @@ impl Picture<'_> {
         column
     }
 
-    /// The GPUs and NICs of a NUMA node, or those of none.
+    /// The GPUs and NICs of a NUMA node. With `None`, those whose NUMA node is unknown.
     fn devices(&self, numa: Option<NumaId>, width: usize) -> Canvas {
         let here = |pci: &Pci| pci.numa.first().copied() == numa;
         let mut boxes = Vec::new();

@@ -20,12 +20,13 @@ use chip::Chips;
 /// The width that rows wrap at, which suits a README.
 const WIDTH: usize = 880;
 
+/// A plan and its node, ready to be drawn.
 struct Picture<'a> {
     node: &'a Node,
     tasks: &'a [Placement],
     /// The job's CPUs.
     held: &'a CpuSet,
-    /// The task on each CPU that has only one.
+    /// For each CPU that belongs to exactly one task, that task.
     owners: HashMap<u32, usize>,
     chips: Chips,
 }
@@ -34,7 +35,8 @@ struct Picture<'a> {
 pub fn write(file: &Path, node: &Node, held: &CpuSet, plan: &Plan) -> Result<(), Failure> {
     let tasks = &plan.tasks[..];
     let mut owners: HashMap<u32, usize> = HashMap::new();
-    let (mut taken, mut shared) = (CpuSet::default(), CpuSet::default());
+    let mut taken = CpuSet::default();
+    let mut shared = CpuSet::default();
     for (number, task) in tasks.iter().enumerate() {
         shared |= &(&taken & &task.cpus);
         owners.extend((&task.cpus - &taken).iter().map(|cpu| (cpu, number)));
@@ -63,10 +65,8 @@ impl Picture<'_> {
     }
 
     fn title(&self) -> String {
-        let (local, far) = (
-            self.tasks_where(|task| task.local).len(),
-            self.tasks_where(is_far).len(),
-        );
+        let local = self.tasks_where(|task| task.local).len();
+        let far = self.tasks_where(is_far).len();
         let counts = [
             (local, "local"),
             (far, "far"),
@@ -146,7 +146,7 @@ impl Picture<'_> {
         self.chips.task(task, is_far(&self.tasks[task]), "")
     }
 
-    /// Whether this one of a task's cores is outside the NUMA nodes of its GPUs.
+    /// Whether the task is far, and this core is outside the NUMA nodes of the task's GPUs.
     fn is_far(&self, task: usize, core: &Core) -> bool {
         let task = &self.tasks[task];
         let is_beside = |&gpu| self.node.gpu(gpu).pci.numa.contains(&core.numa);
@@ -165,8 +165,9 @@ fn is_far(task: &Placement) -> bool {
 }
 
 fn shorten(text: &str, most: usize) -> String {
-    match text.chars().count() > most {
-        true => text.chars().take(most - 1).chain(['…']).collect(),
-        false => text.to_owned(),
+    if text.chars().count() > most {
+        text.chars().take(most - 1).chain(['…']).collect()
+    } else {
+        text.to_owned()
     }
 }
