@@ -1,7 +1,5 @@
 //! Gathers what the launch knows, for the advice on tasks that stay far.
 
-use itertools::Itertools;
-
 use super::PlannedStep;
 use crate::node::GpuIndex;
 use crate::place::report::{Advice, FarCause, FarProcess, MaskSource, Rivals, Stage, StepView};
@@ -10,10 +8,26 @@ use crate::sys::CpuSet;
 use crate::worker::facts::{LeftUnbound, NoTrade, StepFacts};
 use crate::worker::policy::Policy;
 
+/// A process of the step, as the launch expects it to run.
+struct ExpectedProcess<'a> {
+    /// The CPUs next to its GPUs.
+    near: CpuSet,
+    /// The widest CPU mask that it can come to have.
+    mask: &'a CpuSet,
+    is_far: bool,
+}
+
+impl ExpectedProcess<'_> {
+    fn can_be_steered(&self) -> bool {
+        self.mask.intersects(&self.near)
+    }
+}
+
 impl PlannedStep<'_> {
-    /// What the request alone tells of the step. `job` is the job's CPUs, where they are known.
+    /// The facts about the step that follow from its request alone. `job` is the job's CPUs, if they are known.
     pub fn facts(&self, job: Option<&CpuSet>) -> StepFacts {
-        let (request, tasks) = (&self.request, &self.plan.tasks);
+        let request = &self.request;
+        let tasks = &self.plan.tasks;
         let in_all: CpuSet = tasks.iter().map(|task| &task.cpus).collect();
         let are_unbound = tasks.len() > 1 && tasks.iter().all(|task| task.cpus == in_all);
         StepFacts {
@@ -28,18 +42,22 @@ impl PlannedStep<'_> {
                 Some(NoTrade::Forbidden)
             } else if request.mem_bind == MemBind::Fixed {
                 Some(NoTrade::SrunOption)
+            } else if request.handling == CommandKind::Unread {
+                Some(NoTrade::Unread)
             } else {
-                (request.handling == CommandKind::Unread).then_some(NoTrade::Unread)
+                None
             },
             left_unbound: if self.plan.notes.contains(&Note::Overcommitted) {
                 Some(LeftUnbound::Overcommitted)
+            } else if are_unbound {
+                Some(LeftUnbound::Uneven)
             } else {
-                are_unbound.then_some(LeftUnbound::Uneven)
+                None
             },
         }
     }
 
-    /// The cause for the log line. That of a step which is not plain is its kind.
+    /// The cause for the log line. If the step's command is not plain, the cause is the kind of the command.
     pub fn cause(&self, advice: Option<Advice>) -> Option<FarCause> {
         match self.request.handling {
             CommandKind::Plain => advice.map(|advice| advice.cause),
@@ -48,8 +66,8 @@ impl PlannedStep<'_> {
         }
     }
 
-    /// The advice for a plain step's far tasks. A launcher gets any only for GPUs that none of
-    /// its CPUs is next to.
+    /// The advice for the far tasks of a plain step. A launcher gets advice only about GPUs that have
+    /// none of the launcher's CPUs next to them.
     pub fn advice(
         &self,
         job: Option<&CpuSet>,
@@ -63,30 +81,8 @@ impl PlannedStep<'_> {
             Policy::Observe { under_auto } => *under_auto,
             acting => acting,
         };
-        let (node, within) = (self.context.node, self.context.settings.within);
-        let machine = NumaIndex::new(node);
-        let near = |gpus: &[GpuIndex]| machine.local_cpus(gpus, within);
-        // Each process's near CPUs, its widest mask, and whether it is far.
-        let mut processes: Vec<(CpuSet, &CpuSet, bool)> = Vec::new();
-        for (task, given) in self.plan.tasks.iter().zip(&self.request.tasks) {
-            if self.is_launcher() {
-                let each = task
-                    .gpus
-                    .chunks(1)
-                    .map(near)
-                    .filter(|near| !near.is_empty());
-                processes.extend(
-                    each.map(|near| (near.clone(), &task.cpus, !near.intersects(&task.cpus))),
-                );
-            } else {
-                let mask = if policy == Policy::Lift {
-                    &given.cpus
-                } else {
-                    &task.cpus
-                };
-                processes.push((near(&task.gpus), mask, !task.local));
-            }
-        }
+        let node = self.context.node;
+        let processes = self.expected_processes(&policy);
         let held: CpuSet = self.plan.tasks.iter().map(|task| &task.cpus).collect();
         let cpus = match &self.request.pool {
             Pool::Step(cpus) | Pool::Job(cpus) => cpus,
@@ -100,22 +96,52 @@ impl PlannedStep<'_> {
             job,
             cpus: Some(cpus),
         };
-        let far = processes
+        let far = processes.iter().filter(|process| process.is_far);
+        // A task that cannot be steered needs the advice more, and `false` sorts first.
+        let neediest = far.min_by_key(|process| process.can_be_steered())?;
+        let all = processes
             .iter()
-            .filter(|it| it.2)
-            .unique_by(|(near, mask, _)| (near, mask.intersects(near)));
-        let advise = |(near, mask, _): &(CpuSet, &CpuSet, bool)| {
-            let rivals = Rivals::among(near, processes.iter().map(|it| (&it.0, it.1)));
-            let process = FarProcess {
-                near,
-                mask,
-                source: MaskSource::Launch,
-                stage: Stage::Launch,
-                rivals,
-            };
-            (mask.intersects(near), step.advise(&process))
-        };
-        // A task that cannot be steered needs the advice more.
-        far.map(advise).min_by_key(|it| it.0).map(|it| it.1)
+            .map(|process| (&process.near, process.mask));
+        Some(step.advise(&FarProcess {
+            near: &neediest.near,
+            mask: neediest.mask,
+            source: MaskSource::Launch,
+            stage: Stage::Launch,
+            rivals: Rivals::among(&neediest.near, all),
+        }))
+    }
+
+    /// One process for each task. A launcher is expected to start one for each GPU whose near CPUs are known.
+    fn expected_processes(&self, policy: &Policy) -> Vec<ExpectedProcess<'_>> {
+        let machine = NumaIndex::new(self.context.node);
+        let near_cpus = |gpus: &[GpuIndex]| machine.local_cpus(gpus, self.context.settings.within);
+        let mut processes = Vec::new();
+        for (task, given) in self.plan.tasks.iter().zip(&self.request.tasks) {
+            if self.is_launcher() {
+                for &gpu in &task.gpus {
+                    let near = near_cpus(&[gpu]);
+                    if !near.is_empty() {
+                        let is_far = !near.intersects(&task.cpus);
+                        processes.push(ExpectedProcess {
+                            near,
+                            mask: &task.cpus,
+                            is_far,
+                        });
+                    }
+                }
+            } else {
+                let mask = if *policy == Policy::Lift {
+                    &given.cpus
+                } else {
+                    &task.cpus
+                };
+                processes.push(ExpectedProcess {
+                    near: near_cpus(&task.gpus),
+                    mask,
+                    is_far: !task.local,
+                });
+            }
+        }
+        processes
     }
 }

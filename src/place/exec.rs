@@ -1,6 +1,6 @@
 //! The pipeline as one worker runs it under `gpu-affinity exec`.
 //!
-//! The workers do not talk. Each plans all of them from the same input, and takes its own part.
+//! The workers do not talk to each other. Each plans all the workers from the same input, and takes its own part.
 
 use super::{PlacementContext, PlannedStep, TaskActions, place, record};
 use crate::config::Mode;
@@ -13,33 +13,33 @@ use crate::worker::facts::StepFacts;
 
 /// What a worker knows.
 pub struct WorkerInputs<'a> {
-    /// The machine and the words in force.
+    /// The machine and the settings in force.
     pub context: PlacementContext<'a>,
-    /// Its place among its launcher's workers.
+    /// The worker's rank among its launcher's workers.
     pub worker: &'a LocalRank,
-    /// The CPUs to place on.
+    /// The CPUs on which workers may be placed.
     pub pool: &'a Pool,
-    /// Whether those are all the workers', or this one's alone.
+    /// Whether the pool is for all the workers, and not for this worker alone.
     pub pool_is_shared: bool,
-    /// The CPUs that it has now.
+    /// The CPUs that the worker has at its start.
     pub own: &'a CpuSet,
-    /// Its variables.
+    /// The worker's environment variables.
     pub env: &'a Env,
-    /// The GPUs that those select.
+    /// The GPUs that those variables select.
     pub visible: &'a VisibleGpus,
 }
 
 impl WorkerInputs<'_> {
-    /// Decides for this worker.
+    /// Decides this worker's CPUs, memory policy, variables and messages.
     pub fn decide(&self) -> Result<TaskActions, Refusal> {
         let worker = self.worker;
-        let gpus = match self.pool_is_shared {
-            true => worker.gpus_of_each(&self.visible.in_new_order(
-                self.context.node,
-                self.context.settings,
-                self.env,
-            )),
-            false => vec![self.visible.gpus.clone()],
+        let gpus = if self.pool_is_shared {
+            let ordered =
+                self.visible
+                    .in_new_order(self.context.node, self.context.settings, self.env);
+            worker.gpus_of_each(&ordered)
+        } else {
+            vec![self.visible.gpus.clone()]
         };
         let rank = worker.rank % gpus.len();
         let held = self.pool.cpus().unwrap_or(self.own);
@@ -58,21 +58,23 @@ impl WorkerInputs<'_> {
             placed.plan.tasks[rank].cpus = self.own.clone();
         }
 
-        // What was exported for the launcher is not the user's own, and gives way.
+        // Variables that the plugin exported for the launcher are not the user's own, so they are replaced.
         let mut changes = record::stale_for_worker(self.env);
         let mut env = self.env.clone();
         env::apply(&mut env, &changes);
-        changes.extend(env::unset(
-            env::CPU_BIND.into_iter().filter(|_| placed.plan.binds_cpus),
-        ));
+        if placed.plan.binds_cpus {
+            changes.extend(env::unset(env::CPU_BIND));
+        }
         changes.extend(placed.variables(rank, self.visible, &env));
-        let messages = match rank {
-            _ if self.pool_is_shared && rank != worker.rank => vec![format!(
+        let messages = if self.pool_is_shared && rank != worker.rank {
+            vec![format!(
                 "worker {} shares the CPUs of worker {rank}, since the launcher sets {} but not the number of workers",
                 worker.rank, worker.source
-            )],
-            0 => self.messages(&placed, &env),
-            _ => Vec::new(),
+            )]
+        } else if rank == 0 {
+            self.messages(&placed, &env)
+        } else {
+            Vec::new()
         };
         Ok(placed.outcome(rank, record::recorded(self.env, changes), messages))
     }
@@ -83,15 +85,21 @@ impl WorkerInputs<'_> {
         if placed.shows_table() || settings.mode == Mode::Report {
             messages.push(task_table(&placed.rows(Some(self.visible), env)));
         }
-        let advice = settings.typed_mode.and_then(|_| self.advice(placed));
+        let advice = if settings.typed_mode.is_some() {
+            self.advice(placed)
+        } else {
+            None
+        };
         let cause = advice.map(|advice| advice.cause);
         messages.extend(placed.notes(|note| placed.is_due(note, cause) && *note != Note::Launcher));
-        messages.extend(placed.ports_down().filter(|_| settings.verbose));
+        if settings.verbose {
+            messages.extend(placed.ports_down());
+        }
         messages.extend(placed.reason(advice));
         messages
     }
 
-    /// `exec` binds for good, so a worker is local only if all its CPUs are near.
+    /// `exec` binds a worker once and nothing steers it later, so it is local only if all its CPUs are near.
     fn advice(&self, placed: &PlannedStep) -> Option<Advice> {
         let job = self.pool.cpus();
         let facts = StepFacts {

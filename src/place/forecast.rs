@@ -1,4 +1,4 @@
-//! What `auto` would make of the workers of a step that runs under `report`.
+//! Forecasts where `auto` would run the workers of a step that runs under `report`.
 
 use super::own_cpus::{self, TaskState};
 use crate::node::GpuIndex;
@@ -7,12 +7,15 @@ use crate::worker::config::WatcherConfig;
 use crate::worker::policy::Policy;
 use crate::worker::steer::{GpuProcess, Obstacle};
 
-/// The widest mask that each task would have under this policy, given the GPUs that its workers hold.
+/// The widest CPU mask that each task would have under this policy. `held` has the GPUs of each task's workers.
 pub fn task_masks(config: &WatcherConfig, policy: &Policy, held: &[Vec<GpuIndex>]) -> Vec<CpuSet> {
     let planned = Vec::from_iter(config.tasks.iter().map(|task| task.cpus.clone()));
-    let state = |(gpus, cpus): (&Vec<GpuIndex>, &CpuSet)| match gpus.is_empty() {
-        true => TaskState::Stays(cpus.clone()),
-        false => TaskState::Movable(gpus.clone()),
+    let state = |(gpus, cpus): (&Vec<GpuIndex>, &CpuSet)| {
+        if gpus.is_empty() {
+            TaskState::Stays(cpus.clone())
+        } else {
+            TaskState::Movable(gpus.clone())
+        }
     };
     match policy {
         Policy::Lift => config.tasks.iter().map(|task| task.given.clone()).collect(),
@@ -30,11 +33,11 @@ pub fn task_masks(config: &WatcherConfig, policy: &Policy, held: &[Vec<GpuIndex>
 pub enum Prospect {
     /// Next to its GPU.
     Near,
-    /// Away from it, and this is what would keep it from being steered.
+    /// Away from its GPU, with the obstacle that would keep it from being steered, if there is one.
     Far(Option<Obstacle>),
 }
 
-/// For a worker that would have this mask. One that would be steered takes one of the `idle_cores`.
+/// Where a worker with this CPU mask would run. A worker that would be steered takes one of the `idle_cores`.
 pub fn prospect(
     worker: &GpuProcess,
     mask: &CpuSet,

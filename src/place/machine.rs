@@ -1,4 +1,4 @@
-//! The machine as a site has corrected it, and as a process counts its GPUs.
+//! Reads the machine, applies the site's corrections, and counts the GPUs as a given process does.
 
 use crate::config::Site;
 use crate::network::add_allowed_functions;
@@ -6,13 +6,13 @@ use crate::node::Node;
 use crate::numbering::counts_cards;
 use crate::sys::{Env, FileError, Files};
 
-/// A machine that cannot be used.
+/// Why the machine's description cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum MachineError {
-    /// One of its files cannot be read.
+    /// One of the machine's files cannot be read.
     #[error("/{0}")]
     File(#[from] FileError),
-    /// The TOML's `[devices]` do not fit it.
+    /// The TOML's `[devices]` do not match the machine's devices.
     #[error("{0}")]
     Devices(String),
 }
@@ -24,7 +24,7 @@ pub fn read_machine(files: &dyn Files, site: &Site, env: &Env) -> Result<Node, M
     correct_machine(node, site, env)
 }
 
-/// The same for a machine that is described in another way.
+/// Applies the corrections of [`read_machine`] to a machine that was described in another way.
 pub fn correct_machine(mut node: Node, site: &Site, env: &Env) -> Result<Node, MachineError> {
     site.correct(&mut node).map_err(MachineError::Devices)?;
     if counts_cards(env) {

@@ -1,6 +1,6 @@
 //! What the user is told of a planned step.
 
-use super::PlannedStep;
+use super::{PlacementContext, PlannedStep};
 use crate::config::Mode;
 use crate::place::report::{Advice, FarCause};
 use crate::plan::{Note, NumaIndex};
@@ -13,7 +13,7 @@ impl PlannedStep<'_> {
         settings.verbose || (settings.mode == Mode::Report && settings.typed_mode.is_some())
     }
 
-    /// The plan's notes in words. A running step gives only those that are due, a dry run all.
+    /// The text of each of the plan's notes that `is_due` accepts. A running step prints some, and a dry run all.
     pub fn notes(&self, is_due: impl Fn(&Note) -> bool) -> Vec<String> {
         let say = |note: &Note| {
             match note {
@@ -31,7 +31,7 @@ impl PlannedStep<'_> {
         due.map(say).collect()
     }
 
-    /// A note of the ports that would be nearer to a task than those that it has.
+    /// A message that names the ports which are down, and would be nearer to a task than the ports that it has.
     pub fn ports_down(&self) -> Option<String> {
         let with_ports = self.plan.tasks.iter().filter(|task| !task.nics.is_empty());
         let missed = self.ports.missed(
@@ -39,11 +39,15 @@ impl PlannedStep<'_> {
             with_ports.map(|task| &task.gpus[..]).collect(),
         );
         let names = Vec::from_iter(missed.iter().map(ToString::to_string)).join(", ");
-        (!names.is_empty())
-            .then(|| format!("some tasks have a farther NIC, since a nearer port is down: {names}"))
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "some tasks have a farther NIC, since a nearer port is down: {names}"
+        ))
     }
 
-    /// Whether a running step says this. `cause` is that of the reason line, if one is printed.
+    /// Whether a running step prints this note. `cause` is the cause in the line of [`Self::reason`], if that is printed.
     pub(super) fn is_due(&self, note: &Note, cause: Option<FarCause>) -> bool {
         let settings = self.context.settings;
         match (note, cause) {
@@ -58,7 +62,8 @@ impl PlannedStep<'_> {
     /// Why tasks stay far, and the remedy, in one line. Unknown locality has a message of its own.
     pub fn reason(&self, advice: Option<Advice>) -> Option<String> {
         let Advice { cause, remedy } = advice.filter(|it| it.cause != FarCause::Unknown)?;
-        let (all, local) = (self.plan.tasks.len(), self.plan.local_tasks());
+        let all = self.plan.tasks.len();
+        let local = self.plan.local_tasks();
         let who = match all - local {
             _ if self.is_launcher() => {
                 "some of this launcher's GPUs have none of its CPUs next to them".to_owned()
@@ -70,26 +75,28 @@ impl PlannedStep<'_> {
         Some(format!("{who}: {}; {remedy}", cause.reason()))
     }
 
-    /// A launcher is never refused, so `strict` names the GPUs whose workers cannot be local.
+    /// A launcher is never refused, so under `strict` this warning names the GPUs whose workers cannot be local.
     pub(super) fn launcher_warning(&self) -> Option<String> {
-        let (node, settings) = (self.context.node, self.context.settings);
+        let PlacementContext { node, settings, .. } = self.context;
         if settings.mode != Mode::Strict
             || !self.is_launcher()
             || !self.request.handling.places_tasks()
         {
             return None;
         }
-        let (machine, task) = (NumaIndex::new(node), self.plan.tasks.first()?);
+        let machine = NumaIndex::new(node);
+        let task = self.plan.tasks.first()?;
         let stranded = task.gpus.iter().filter(|&&gpu| {
             let near = machine.local_cpus(&[gpu], settings.within);
             !near.is_empty() && !near.intersects(&task.cpus)
         });
         let names = list(stranded.map(|&gpu| node.gpu(gpu)));
-        (!names.is_empty()).then(|| {
-            format!(
-                "none of this launcher's CPUs ({}) is next to GPU {names}, so a worker there cannot be local",
-                task.cpus
-            )
-        })
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "none of this launcher's CPUs ({}) is next to GPU {names}, so a worker there cannot be local",
+            task.cpus
+        ))
     }
 }

@@ -1,6 +1,6 @@
 //! The one pipeline, from a request to each task's CPUs, memory, variables and messages.
 //!
-//! The plugin comes to it through [`TaskInputs`], `exec` through [`WorkerInputs`], and `plan`
+//! The plugin enters it through [`TaskInputs`] and `exec` through [`WorkerInputs`]. `plan` calls [`place`]
 //! directly.
 #![forbid(unsafe_code)]
 
@@ -37,25 +37,25 @@ use crate::sys::{Changes, CpuSet, bind, memory};
 use crate::worker::facts::StepFacts;
 use crate::worker::policy::Policy;
 
-/// The machine and the words in force, which are the same for every task of a step.
+/// The machine and the settings in force, which are the same for every task of a step.
 #[derive(Clone, Copy)]
 pub struct PlacementContext<'a> {
     /// The machine.
     pub node: &'a Node,
-    /// Its network.
+    /// The machine's network.
     pub network: &'a Network,
     /// The site's NIC settings.
     pub nic: &'a NicSettings,
-    /// The words in force.
+    /// The settings in force.
     pub settings: &'a Settings,
-    /// Tells how UCX is set up for the step. It is asked only if UCX is to be given a variable.
+    /// Finds how UCX is set up for the step. It is called only if a variable of UCX's is to be set.
     pub ucx: &'a dyn Fn() -> UcxSetup,
 }
 
-/// A step, planned.
+/// A step's request, together with the plan that was made for it.
 pub struct PlannedStep<'a> {
     context: PlacementContext<'a>,
-    /// The node's ports, if the step is to be told of any.
+    /// The node's ports, paired with its GPUs. Empty if the step is not told of any port.
     ports: Pairing,
     /// What was asked.
     pub request: Request,
@@ -74,16 +74,16 @@ pub struct TaskActions {
     pub rank: usize,
     /// The changes to its variables.
     pub changes: Changes,
-    /// For the log.
+    /// The `result=` of the log line.
     pub result: StepResult,
-    /// The step's local tasks under Slurm alone, and now. Only the first task counts them, and only
-    /// if it is certain which GPU each uses.
+    /// How many of the step's tasks are local under Slurm alone, and how many with the plugin. Only the first
+    /// task counts them, and only if it is certain which GPU each task uses.
     pub local: Option<(usize, usize)>,
     /// Why tasks stay far. Only the first task has it.
     pub cause: Option<FarCause>,
     /// Lines for the user. Only the first task has any.
     pub messages: Vec<String>,
-    /// A line on the kind of the step. It quotes the user's files, and so is never for the log.
+    /// A line that explains the kind of the step. It quotes the user's files, so it must never be logged.
     pub kind: Option<String>,
     /// What the step's watcher is to do. Only the first task has it, and only if there is to be one.
     pub watching: Option<WatcherOrders>,
@@ -98,7 +98,7 @@ pub struct WatcherOrders {
     pub policy: Policy,
     /// The CPUs that workers may be given.
     pub pool: CpuSet,
-    /// What advice on the step has to know.
+    /// The facts about the step that advice needs.
     pub facts: StepFacts,
 }
 
@@ -109,12 +109,15 @@ pub fn place(context: PlacementContext<'_>, request: Request) -> Result<PlannedS
     let are_workers = request.role == ProcessRole::Task && !plan::is_launcher(&request);
     // A launcher has no port, and gets the site's variables that hold for all its workers.
     let needs_ports = are_workers || !context.nic.env.is_empty();
-    let ports = match needs_ports && settings.mode != Mode::Off && settings.finds_ports() {
-        true => Pairing::new(node, context.network, context.nic),
-        false => Pairing::default(),
+    let ports = if needs_ports && settings.mode != Mode::Off && settings.finds_ports() {
+        Pairing::new(node, context.network, context.nic)
+    } else {
+        Pairing::default()
     };
     if are_workers && request.handling == CommandKind::Plain {
-        (plan.tasks.iter_mut()).for_each(|task| task.nics = ports.of(&task.gpus));
+        for task in &mut plan.tasks {
+            task.nics = ports.of(&task.gpus);
+        }
     }
     Ok(PlannedStep {
         context,
@@ -128,9 +131,10 @@ pub fn place(context: PlacementContext<'_>, request: Request) -> Result<PlannedS
 /// the order that Slurm gives.
 fn order(request: &Request, settings: &Settings) -> Order {
     let is_by_hand = !matches!(request.cpu_bind, CpuBind::Unset | CpuBind::Unbound);
-    match request.handling.places_tasks() && (settings.mode.is_hard() || !is_by_hand) {
-        true => Order::Pci,
-        false => Order::AsGiven,
+    if request.handling.places_tasks() && (settings.mode.is_hard() || !is_by_hand) {
+        Order::Pci
+    } else {
+        Order::AsGiven
     }
 }
 
@@ -144,10 +148,12 @@ impl PlannedStep<'_> {
     fn outcome(self, rank: usize, changes: Changes, messages: Vec<String>) -> TaskActions {
         TaskActions {
             changes,
-            result: match self.plan.binds_cpus {
-                true => StepResult::Placed,
-                false if self.is_launcher() => StepResult::Launcher,
-                false => StepResult::Kept,
+            result: if self.plan.binds_cpus {
+                StepResult::Placed
+            } else if self.is_launcher() {
+                StepResult::Launcher
+            } else {
+                StepResult::Kept
             },
             local: None,
             kind: None,
@@ -168,8 +174,8 @@ impl TaskActions {
         &self.plan.tasks[self.rank]
     }
 
-    /// Binds this process and sets its memory policy. On an error it is as it was. A memory policy
-    /// that the kernel refuses, as it may in a container, costs nothing else and gives a warning.
+    /// Binds this process and sets its memory policy. After an error, the process is as it was before.
+    /// If the kernel refuses the memory policy, as it may in a container, the binding is kept and a warning is returned.
     pub fn apply(&self) -> io::Result<Option<String>> {
         if self.plan.binds_cpus {
             bind_or_restore(&self.placement().cpus)?;
@@ -182,5 +188,9 @@ impl TaskActions {
 
 fn bind_or_restore(cpus: &CpuSet) -> io::Result<()> {
     let before = bind::cpus_of(0)?;
-    bind::set_cpus(0, cpus).or_else(|error| bind::set_cpus(0, &before).and(Err(error)))
+    if let Err(error) = bind::set_cpus(0, cpus) {
+        bind::set_cpus(0, &before)?;
+        return Err(error);
+    }
+    Ok(())
 }

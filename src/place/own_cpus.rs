@@ -1,7 +1,7 @@
 //! Moving tasks that have CPUs of their own, once it is known which GPUs they use.
 //!
-//! Such a task has stated its need. It keeps that many CPUs and cores, and shares none with another task. So
-//! where the step has none idle, two tasks change places only once both hold their GPUs.
+//! Such a task has stated how many CPUs it needs. It keeps that many CPUs and cores, and shares none with another
+//! task. So if the step has no idle CPUs, two tasks swap only once both hold their GPUs.
 
 use crate::config::{Settings, Within};
 use crate::node::GpuIndex;
@@ -16,28 +16,32 @@ pub enum TaskState {
     Stays(CpuSet),
     /// Its workers hold these GPUs, and may be moved.
     Movable(Vec<GpuIndex>),
-    /// It has no use for CPUs any more.
+    /// It has ended, and needs no CPUs.
     Finished,
 }
 
-/// Each task's CPUs, given those that it has `now`. None ends farther from its GPUs than it began.
+/// Each task's new CPUs, given the CPUs that it has `now`. No task ends up farther from its GPUs than it began.
 pub fn reassign(config: &WatcherConfig, states: &[TaskState], now: &[CpuSet]) -> Vec<CpuSet> {
     let machine = NumaIndex::new(&config.node);
-    let (mut taken, mut movable) = (CpuSet::default(), Vec::new());
+    let mut taken = CpuSet::default();
+    let mut movable = Vec::new();
     let mut cpus: Vec<CpuSet> = config.tasks.iter().map(|task| task.cpus.clone()).collect();
     for (rank, state) in states.iter().enumerate() {
         match state {
-            TaskState::Stays(its) => taken |= its,
+            TaskState::Stays(task_cpus) => taken |= task_cpus,
             TaskState::Movable(gpus) => movable.push((rank, gpus)),
             TaskState::Finished => {}
         }
     }
-    // A task that has come to life again gets its CPUs back from whoever has them.
-    let kept = Vec::from_iter(movable.iter().map(|it| &now[it.0]).chain([&taken]));
-    if kept.iter().map(|it| it.len()).sum::<usize>() == kept.into_iter().collect::<CpuSet>().len() {
-        movable
-            .iter()
-            .for_each(|&(rank, _)| cpus[rank] = now[rank].clone());
+    // Movable tasks start from the CPUs that they have now, unless some CPU would then belong to two tasks.
+    // In that case a task has become active again, and gets its CPUs back from whichever task has them.
+    let kept = Vec::from_iter(movable.iter().map(|&(rank, _)| &now[rank]).chain([&taken]));
+    let total: usize = kept.iter().map(|set| set.len()).sum();
+    let distinct = kept.into_iter().collect::<CpuSet>().len();
+    if total == distinct {
+        for &(rank, _) in &movable {
+            cpus[rank] = now[rank].clone();
+        }
     }
     let is_as_placed = |&(rank, gpus): &(usize, &Vec<GpuIndex>)| {
         *gpus == config.tasks[rank].placed_for && cpus[rank] == config.tasks[rank].cpus
@@ -52,12 +56,13 @@ pub fn reassign(config: &WatcherConfig, states: &[TaskState], now: &[CpuSet]) ->
             gpus: gpus.clone(),
             cpus: cpus[rank].clone(),
         };
-        match machine.is_local(&task, config.settings.within) {
-            true => taken |= &task.cpus,
-            false => tasks.push((rank, task)),
+        if machine.is_local(&task, config.settings.within) {
+            taken |= &task.cpus;
+        } else {
+            tasks.push((rank, task));
         }
     }
-    // A task that the others' gain would take farther away stays, and the rest are planned again.
+    // If the plan would move a task farther from its GPUs, that task keeps its CPUs and the rest are planned again.
     while let Some(planned) = plan(config, &machine, &tasks, &(&config.pool - &taken)) {
         let change = |(task, new): (&Task, &CpuSet)| {
             machine
@@ -69,7 +74,7 @@ pub fn reassign(config: &WatcherConfig, states: &[TaskState], now: &[CpuSet]) ->
             taken |= &tasks.remove(loser).1.cpus;
             continue;
         }
-        // One that gains nothing moves only to make room, and then may need another's room in turn.
+        // A task that gains nothing moves only to make room, and may then need another task's CPUs in turn.
         let mut moves: Vec<bool> = changes.iter().map(|change| change.is_lt()).collect();
         loop {
             let moving = planned.iter().zip(&moves).filter(|it| *it.1);
@@ -80,15 +85,18 @@ pub fn reassign(config: &WatcherConfig, states: &[TaskState], now: &[CpuSet]) ->
                 None => break,
             }
         }
-        for (((rank, _), new), _) in tasks.iter().zip(planned).zip(moves).filter(|it| it.1) {
-            cpus[*rank] = new;
+        for (index, new) in planned.into_iter().enumerate() {
+            if moves[index] {
+                let (rank, _) = tasks[index];
+                cpus[rank] = new;
+            }
         }
         break;
     }
     cpus
 }
 
-/// As many of the `free` CPUs for each task as it has, as near as can be.
+/// Gives each task as many of the `free` CPUs as it has now, as near to its GPUs as possible.
 fn plan(
     config: &WatcherConfig,
     machine: &NumaIndex,

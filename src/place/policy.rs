@@ -9,7 +9,7 @@ use crate::sys::CpuSet;
 use crate::worker::policy::{OwnBinding, Policy};
 
 impl PlannedStep<'_> {
-    /// The step's policy. `sign` decided the step's kind, and `granted` is the number of CPUs that
+    /// The step's policy. `sign` is the sign that decided the step's kind. `granted` is the number of CPUs that
     /// Slurm says the job has on this node.
     pub fn policy(&self, sign: Option<&Sign>, granted: Option<usize>) -> Policy {
         let policy = self.active_policy(self.own_binding(sign), self.worker_pool(granted));
@@ -24,7 +24,7 @@ impl PlannedStep<'_> {
     pub fn worker_pool(&self, granted: Option<usize>) -> Option<CpuSet> {
         let confined = self.request.pool.cpus();
         if self.is_launcher() {
-            // Its workers share what they inherit.
+            // A launcher's workers share the CPUs that they inherit from it.
             let own = &self.plan.tasks.first()?.cpus;
             let is_granted = granted.is_some_and(|count| own.len() <= count);
             return (confined.is_some() || is_granted).then(|| own.clone());
@@ -39,7 +39,7 @@ impl PlannedStep<'_> {
         };
         let tasks = &self.request.tasks;
         let were_unbound = tasks.iter().all(|task| pool.is_subset(&task.cpus));
-        let binding_stands = match own_binding {
+        let keeps_own_binding = match own_binding {
             Some(OwnBinding::SrunOption) => true,
             // A process that still has all the step's CPUs has not been bound by anybody.
             Some(OwnBinding::Command(_)) => !were_unbound,
@@ -50,7 +50,7 @@ impl PlannedStep<'_> {
             return Policy::Lift;
         }
         let has_nearer_cpus = self.gpus_are_located() && self.context.node.numa_of(&pool).len() > 1;
-        if binding_stands || !has_nearer_cpus {
+        if keeps_own_binding || !has_nearer_cpus {
             Policy::Steer(own_binding)
         } else if is_hard {
             let need = self.stated_need();
@@ -69,7 +69,7 @@ impl PlannedStep<'_> {
         }
         match self.request.cpu_bind {
             CpuBind::Unset => None,
-            // This is how users and MPI make room for a launcher's workers.
+            // Users and MPI launchers give these options to make room for a launcher's workers.
             CpuBind::Unbound | CpuBind::Distribution if self.is_launcher() => None,
             _ if self.plan.binds_cpus => None,
             _ => Some(OwnBinding::SrunOption),

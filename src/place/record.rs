@@ -1,4 +1,5 @@
-//! `GPU_AFFINITY_SET`: what this step exported, so that a nested step can tell it from the user's.
+//! `GPU_AFFINITY_SET` records the variables that the plugin exported, so that a nested step can tell them from
+//! the user's own.
 //!
 //! The value is `NAME=value;NAME=value`, with `%` and `;` in a value written `%25` and `%3B`.
 
@@ -8,32 +9,34 @@ use crate::sys::{Changes, Env};
 
 const RECORD: &str = "GPU_AFFINITY_SET";
 
-/// The changes that take back what an outer step exported and the user has not changed since.
+/// The changes that unset each variable which an outer step exported and the user has not changed since.
 pub fn stale(env: &Env) -> Changes {
     let names = still_ours(env).map(|(name, _)| name);
     unset(names.chain(env.contains_key(RECORD).then_some(RECORD)))
 }
 
-/// The same for a launcher's worker. No Slurm stands between the two to write the masks anew, so
-/// those stay.
+/// Like [`stale`], for a launcher's worker. Slurm does not run between the launcher and the worker to write the
+/// GPU masks again, so the GPU masks are kept.
 pub fn stale_for_worker(env: &Env) -> Changes {
     let names = still_ours(env).map(|(name, _)| name);
     unset(names.filter(|name| !numbering::variables().any(|it| it == *name)))
 }
 
-/// The changes, together with their record.
+/// Adds to `changes` the new value of `GPU_AFFINITY_SET`, which records them.
 pub fn recorded(env: &Env, mut changes: Changes) -> Changes {
     let mut ours: Env = still_ours(env)
         .map(|(name, value)| (name.to_owned(), value))
         .collect();
     for (name, value) in &changes {
-        // Slurm writes its masks anew for each step, and what the user had set stays theirs.
-        let slurms = numbering::slurms_masks().any(|it| it == name) && env.contains_key(name);
         let was_ours = ours.remove(name).is_some();
-        if let Some(value) = value
-            .as_ref()
-            .filter(|&value| was_ours || !(slurms || env.get(name) == Some(value)))
-        {
+        let Some(value) = value else {
+            continue;
+        };
+        // Slurm writes its GPU masks again for each step, and a value that the user had set stays the user's.
+        let is_slurms =
+            numbering::slurms_masks().any(|mask| mask == name) && env.contains_key(name);
+        let is_users = env.get(name) == Some(value);
+        if was_ours || !(is_slurms || is_users) {
             ours.insert(name.clone(), value.clone());
         }
     }
@@ -45,6 +48,7 @@ pub fn recorded(env: &Env, mut changes: Changes) -> Changes {
     changes
 }
 
+/// The recorded variables that still have their recorded value.
 fn still_ours(env: &Env) -> impl Iterator<Item = (&str, String)> {
     let entries = env
         .get(RECORD)
@@ -53,7 +57,7 @@ fn still_ours(env: &Env) -> impl Iterator<Item = (&str, String)> {
         .filter_map(|entry| entry.split_once('='));
     let entries =
         entries.map(|(name, value)| (name, value.replace("%3B", ";").replace("%25", "%")));
-    // The record is the user's to forge, and must not take away what Slurm says of the step.
+    // The user can forge the record, so it must never cause one of Slurm's variables to be unset.
     entries.filter(|(name, value)| env.get(*name) == Some(value) && !name.starts_with("SLURM"))
 }
 

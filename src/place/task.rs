@@ -12,37 +12,37 @@ use crate::sys::{Env, quoted};
 use crate::worker::facts::{NoTrade, StepFacts};
 use crate::worker::policy::WATCHED_VARIABLE;
 
-/// What a task has learnt of its siblings' GPUs.
+/// What a task has learnt about the GPUs of the step's other tasks.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PeerGpus {
-    /// Slurm bound none, so all have the same as this task.
+    /// Slurm bound no GPUs to tasks, so every task has the same GPUs as this one.
     Alike,
-    /// Each told its own.
+    /// Every task reported its GPUs. They are listed by local rank.
     Met(Vec<Vec<GpuIndex>>),
-    /// One did not come in time.
+    /// Some task did not report its GPUs in time.
     Missing,
 }
 
 /// What a task knows in `task_init`.
 pub struct TaskInputs<'a> {
-    /// The machine and the words in force.
+    /// The machine and the settings in force.
     pub context: PlacementContext<'a>,
-    /// Its step.
+    /// The task's step.
     pub step: &'a Step,
-    /// The signs in its command.
+    /// The signs that were found in the step's command.
     pub finding: &'a CommandSigns,
-    /// What root told it.
+    /// The step's CPUs, as root reported them.
     pub cpus: &'a StepCpus,
-    /// Its variables.
+    /// The task's environment variables.
     pub env: &'a Env,
-    /// The GPUs that those select.
+    /// The GPUs that those variables select.
     pub visible: &'a VisibleGpus,
     /// The other tasks' GPUs.
     pub peers: &'a PeerGpus,
 }
 
 impl TaskInputs<'_> {
-    /// Decides for the task of this local rank.
+    /// Decides the CPUs, memory policy, variables and messages of the task with this local rank.
     pub fn decide(&self, rank: usize) -> Result<TaskActions, Refusal> {
         let settings = self.context.settings;
         let judgement =
@@ -63,10 +63,17 @@ impl TaskInputs<'_> {
             }
         }
         let is_plain = judgement.handling == CommandKind::Plain;
-        let (mut local, mut cause, mut messages, mut watching, mut real_masks) = Default::default();
+        let mut local = None;
+        let mut cause = None;
+        let mut messages = Vec::new();
+        let mut watching = None;
+        let mut real_masks = None;
         if rank == 0 {
-            let (before, facts) = (self.local_before(&placed), self.facts(&placed));
-            local = is_plain.then(|| (before, placed.plan.local_tasks()));
+            let before = self.local_before(&placed);
+            let facts = self.facts(&placed);
+            if is_plain {
+                local = Some((before, placed.plan.local_tasks()));
+            }
             watching = self.watching(&placed, judgement.sign.as_ref(), facts);
             let advice = placed.advice(self.cpus.job.as_ref(), facts, watching.is_some());
             cause = placed.cause(advice);
@@ -75,9 +82,11 @@ impl TaskInputs<'_> {
         }
         let is_shell = self.is_shell(&placed);
         let mut outcome = placed.outcome(rank, record::recorded(self.env, changes), messages);
-        (outcome.local, outcome.cause, outcome.real_masks) = (local, cause, real_masks);
-        // A launcher's workers are the watcher's in any case, so a doubt about them is no news.
-        let is_news = settings.typed_mode.is_some()
+        outcome.local = local;
+        outcome.cause = cause;
+        outcome.real_masks = real_masks;
+        // The watcher places a launcher's workers in any case, so a doubt about their GPUs is not worth a message.
+        let is_worth_telling = settings.typed_mode.is_some()
             && match judgement.handling {
                 CommandKind::Plain => false,
                 CommandKind::BindsItself => true,
@@ -88,8 +97,9 @@ impl TaskInputs<'_> {
             };
         let is_asked_for =
             settings.verbose && (!is_shell || judgement.handling == CommandKind::BindsItself);
-        outcome.kind =
-            (rank == 0 && (is_asked_for || is_news)).then(|| judgement.explain(settings));
+        if rank == 0 && (is_asked_for || is_worth_telling) {
+            outcome.kind = Some(judgement.explain(settings));
+        }
         outcome.watching = watching;
         if outcome.result == StepResult::Kept && self.cpus.traded {
             outcome.result = StepResult::Placed;
@@ -127,7 +137,8 @@ impl TaskInputs<'_> {
         if !matches!(self.step.kind, StepType::Srun(_)) {
             let in_all = count("SLURM_NTASKS").unwrap_or(1);
             let on_node = in_all.div_ceil(count("SLURM_JOB_NUM_NODES").unwrap_or(1));
-            (facts.is_script, facts.is_launcher) = (true, true);
+            facts.is_script = true;
+            facts.is_launcher = true;
             facts.tasks_asked_for = count("SLURM_NTASKS_PER_NODE").unwrap_or(on_node);
         }
         if self.step.env.contains_key("SLURM_CPU_FREQ_REQ") {
@@ -172,6 +183,7 @@ impl TaskInputs<'_> {
         (flags::binds_gpus(self.env) || each.iter().any(|gpus| *gpus != each[0])).then_some(each)
     }
 
+    /// The planner's request. Unless Slurm bound GPUs to the tasks, the visible GPUs are dealt out among them.
     fn request(&self, handling: CommandKind) -> Request {
         let PlacementContext { node, settings, .. } = self.context;
         let request = |gpus| {
@@ -195,6 +207,7 @@ impl TaskInputs<'_> {
         request(deal(&devices, self.step.tasks))
     }
 
+    /// How many tasks would be local on the CPUs that Slurm gave them.
     fn local_before(&self, placed: &PlannedStep) -> usize {
         let given = placed.request.tasks_on(&self.cpus.given);
         let machine = NumaIndex::new(self.context.node);
@@ -207,10 +220,8 @@ impl TaskInputs<'_> {
         local_before: usize,
         advice: Option<Advice>,
     ) -> Vec<String> {
-        let (settings, by_srun) = (
-            self.context.settings,
-            matches!(self.step.kind, StepType::Srun(_)),
-        );
+        let settings = self.context.settings;
+        let by_srun = matches!(self.step.kind, StepType::Srun(_));
         let mut messages = Vec::new();
         // Where a shell or a launcher runs says nothing of its workers.
         let is_shell = self.is_shell(placed);
@@ -223,7 +234,7 @@ impl TaskInputs<'_> {
         if *self.peers == PeerGpus::Missing {
             messages.push("locality is unknown: a task did not report its GPUs in time".into());
         } else if placed.plan.tasks.iter().any(|task| task.gpus.is_empty()) {
-            messages.push("locality is unknown: it is not certain which GPUs Slurm's variables select, so they stay as they are".into());
+            messages.push("locality is unknown: it is not certain which GPUs Slurm's variables select, so those variables are left as they are".into());
         }
         let will_be_steered = advice.is_some_and(|it| it.remedy.change == Some(Change::Steering));
         let is_wanted =
@@ -234,7 +245,9 @@ impl TaskInputs<'_> {
             placed.is_due(note, told)
                 && (by_srun || !matches!(note, Note::Launcher | Note::Unconfined))
         }));
-        messages.extend(placed.ports_down().filter(|_| settings.verbose));
+        if settings.verbose {
+            messages.extend(placed.ports_down());
+        }
         messages.extend(placed.reason(advice));
         messages.extend(placed.launcher_warning());
         let needs_watcher = placed.is_launcher() || placed.request.handling != CommandKind::Plain;
@@ -249,7 +262,8 @@ impl TaskInputs<'_> {
     }
 
     fn table(&self, placed: &PlannedStep, local_before: usize) -> String {
-        let (local, all) = (placed.plan.local_tasks(), placed.plan.tasks.len());
+        let local = placed.plan.local_tasks();
+        let all = placed.plan.tasks.len();
         let count = match self.context.settings.mode {
             _ if placed.request.handling != CommandKind::Plain => {
                 "locality is not known at the launch".into()
@@ -283,7 +297,9 @@ impl TaskInputs<'_> {
         }
         let moves =
             placed.plan.binds_cpus || (self.cpus.traded && placed.request.handling.places_tasks());
-        if let Some(typed) = flags::cpu_distribution(&self.step.env).filter(|_| moves) {
+        if let Some(typed) = flags::cpu_distribution(&self.step.env)
+            && moves
+        {
             remarks.push(format!(
                 "--distribution {} still chooses each task's node, but its GPU chooses its CPUs; --gpu-affinity=off keeps Slurm's",
                 quoted(typed)

@@ -11,26 +11,27 @@ use crate::worker::config::{WatchedTask, WatcherConfig};
 use crate::worker::facts::StepFacts;
 use crate::worker::policy::{OwnBinding, Policy};
 
-/// What its first task knows.
+/// What the first task of such a step knows.
 pub struct UnlistedStep<'a> {
     /// The machine.
     pub node: &'a Node,
-    /// The words in force.
+    /// The settings in force.
     pub settings: &'a Settings,
     /// The step.
     pub step: &'a Step,
-    /// The signs in its command.
+    /// The signs that were found in the step's command.
     pub finding: &'a CommandSigns,
-    /// What root told it.
+    /// The step's CPUs, as root reported them.
     pub cpus: &'a StepCpus,
-    /// The GPUs that its variables select.
+    /// The GPUs that the task's variables select.
     pub visible: &'a VisibleGpus,
     /// Slurm's name for the node.
     pub host: &'a str,
 }
 
 impl UnlistedStep<'_> {
-    /// Whatever the mode, its processes are at most steered. `None` if it can have no watcher.
+    /// The watcher's configuration, or `None` if the step can have no watcher. Whatever the mode, this watcher
+    /// at most steers the step's processes, and never binds them.
     pub fn watcher_config(&self, pids: &[Pid]) -> Option<WatcherConfig> {
         if self.step.waits_for_children() {
             return None;
@@ -61,7 +62,8 @@ impl UnlistedStep<'_> {
     }
 
     fn facts(&self) -> StepFacts {
-        let (tasks, in_all) = (self.step.tasks, CpuSet::from_iter(&self.cpus.held));
+        let tasks = self.step.tasks;
+        let in_all = CpuSet::from_iter(&self.cpus.held);
         StepFacts {
             holds_node: self.step.job_holds(&self.node.cpus()),
             is_confined: self.cpus.cpuset.is_some(),
@@ -76,15 +78,12 @@ impl UnlistedStep<'_> {
 
     fn policy(&self, settings: &Settings) -> Policy {
         let judgement = self.step.judge(self.finding, settings, self.visible, false);
-        let own_binding = (judgement.handling == CommandKind::BindsItself).then(|| {
-            OwnBinding::Command(
-                judgement
-                    .sign
-                    .as_ref()
-                    .map(Sign::to_string)
-                    .unwrap_or_default(),
-            )
-        });
+        let own_binding = if judgement.handling == CommandKind::BindsItself {
+            let text = judgement.sign.as_ref().map(Sign::to_string);
+            Some(OwnBinding::Command(text.unwrap_or_default()))
+        } else {
+            None
+        };
         let policy = Policy::Steer(own_binding);
         if settings.mode < Mode::Auto {
             let under_auto = Box::new(policy);

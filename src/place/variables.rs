@@ -13,9 +13,10 @@ use crate::sys::{Changes, Env, list};
 
 /// How a task counts its GPUs.
 struct Numbering {
-    /// To the variables that number them.
+    /// The changes to the variables that number the GPUs.
     changes: Changes,
-    /// The ports of each, by device number, if a template could ask and the numbers will hold.
+    /// Each GPU's ports, by device number. Empty unless the site has a template that could ask for them, and
+    /// the program will see the same device numbers.
     ports: Vec<Vec<NicIndex>>,
 }
 
@@ -23,23 +24,24 @@ impl PlannedStep<'_> {
     /// The variables for the task of this local rank, which now has `env` and sees `visible`.
     pub fn variables(&self, rank: usize, visible: &VisibleGpus, env: &Env) -> Changes {
         let numbering = self.numbering(&self.plan.tasks[rank].gpus, visible, env);
-        self.beside_numbering(&numbering, rank, env)
+        self.all_variables(&numbering, rank, env)
     }
 
-    /// Each task's row for a table or for JSON, if all have `env` and see `visible`. With `None`,
-    /// each sees just its own GPUs.
+    /// Each task's row for a table or for JSON, if every task has `env` and sees `visible`. If `visible` is `None`,
+    /// each task sees just its own GPUs.
     pub fn rows(&self, visible: Option<&VisibleGpus>, env: &Env) -> Vec<TaskRow> {
-        // Numbering takes time in proportion to the GPUs, and many tasks may share each.
+        // Numbering takes time in proportion to the GPUs, and many tasks may share a GPU, so it is cached.
         let mut numbered = BTreeMap::new();
         let row = |(rank, task): (usize, &Placement)| {
             let numbering = numbered.entry(task.gpus.clone()).or_insert_with(|| {
                 let own = VisibleGpus::of_all(task.gpus.clone());
                 self.numbering(&task.gpus, visible.unwrap_or(&own), env)
             });
-            let changes = self.beside_numbering(numbering, rank, env);
+            let changes = self.all_variables(numbering, rank, env);
             let mut shown = task.clone();
             if !self.request.handling.places_tasks() {
-                (shown.gpus, shown.locality) = (Vec::new(), Locality::Unknown);
+                shown.gpus = Vec::new();
+                shown.locality = Locality::Unknown;
             }
             TaskRow::new(self.context.node, rank, &shown, changes)
         };
@@ -66,8 +68,9 @@ impl PlannedStep<'_> {
         Numbering { changes, ports }
     }
 
-    /// A variable is set only where it will still be true when the program runs.
-    fn beside_numbering(&self, numbering: &Numbering, rank: usize, env: &Env) -> Changes {
+    /// The numbering's variables and all the others. A variable is set only if it will still be true when the
+    /// program runs.
+    fn all_variables(&self, numbering: &Numbering, rank: usize, env: &Env) -> Changes {
         let mut changes = numbering.changes.clone();
         let PlacementContext { node, settings, .. } = self.context;
         if settings.mode == Mode::Off {

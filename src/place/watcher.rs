@@ -6,7 +6,8 @@ use crate::sys::Pid;
 use crate::worker::config::{WatchedTask, WatcherConfig};
 use crate::worker::policy::Policy;
 
-/// From the first task's outcome and every task's process. `None` if the step has no watcher.
+/// The watcher's configuration, from the first task's outcome and every task's process id. `None` if the step
+/// has no watcher.
 pub fn watcher_config(
     inputs: &TaskInputs,
     outcome: &TaskActions,
@@ -17,7 +18,8 @@ pub fn watcher_config(
         pool,
         facts,
     } = outcome.watching.clone()?;
-    let (request, plan, visible) = (&outcome.request, &outcome.plan, inputs.visible);
+    let TaskActions { request, plan, .. } = outcome;
+    let visible = inputs.visible;
     if pids.len() != plan.tasks.len() {
         return None;
     }
@@ -31,7 +33,11 @@ pub fn watcher_config(
         } else {
             &visible.openable
         };
-        let placed_for = is_placed.then(|| plan.tasks[rank].gpus.clone());
+        let placed_for = if is_placed {
+            plan.tasks[rank].gpus.clone()
+        } else {
+            Vec::new()
+        };
         WatchedTask {
             pid,
             cpus: plan.tasks[rank].cpus.clone(),
@@ -40,7 +46,7 @@ pub fn watcher_config(
                 _ => plan.tasks[rank].cpus.clone(),
             },
             given: request.tasks[rank].cpus.clone(),
-            placed_for: placed_for.unwrap_or_default(),
+            placed_for,
             selected: selected.clone(),
             openable: openable.clone(),
         }

@@ -10,7 +10,7 @@ use crate::worker::config::WatcherConfig;
 use crate::worker::policy::Policy;
 use crate::worker::workers::Worker;
 
-/// Each worker's CPUs. `None` leaves its processes as they would be without a watcher.
+/// Each worker's CPUs. For `None`, the worker's processes are left as they would be without a watcher.
 pub fn share(config: &WatcherConfig, workers: &[Worker]) -> Vec<Option<CpuSet>> {
     let machine = NumaIndex::new(&config.node);
     let task = |worker: &Worker| Task {
@@ -24,9 +24,10 @@ pub fn share(config: &WatcherConfig, workers: &[Worker]) -> Vec<Option<CpuSet>> 
         _ => CpuRequest::Unstated,
     };
     let as_tasks = workers.iter().map(task).collect();
-    if !workers
+    let all_as_placed = workers
         .iter()
-        .all(|worker| worker.is_as_placed(&config.tasks))
+        .all(|worker| worker.is_as_placed(&config.tasks));
+    if !all_as_placed
         && let Some(shares) =
             plan_workers(&config.node, &config.settings, &config.pool, need, as_tasks)
     {
@@ -37,7 +38,8 @@ pub fn share(config: &WatcherConfig, workers: &[Worker]) -> Vec<Option<CpuSet>> 
     workers.iter().map(as_placed).collect()
 }
 
-/// A container's runtime may have undone a task's binding, which is worth redoing if it is near.
+/// The task's `cpus`, if they are nearer to the worker's GPUs than the whole pool is. A container's runtime may
+/// have undone the task's binding, and such a binding is worth redoing.
 fn if_near(
     config: &WatcherConfig,
     machine: &NumaIndex,
@@ -49,8 +51,8 @@ fn if_near(
     is_nearer.then(|| cpus.clone())
 }
 
-/// The CPUs of the `pool` for each worker, if the planner would move them. Under `strict` each has its
-/// own. Otherwise those with the same near CPUs share them.
+/// Each worker's CPUs out of the `pool`, or `None` if the planner would not move the workers. Under `strict`
+/// each worker has CPUs of its own. Otherwise workers whose GPUs have the same near CPUs share those CPUs.
 pub fn plan_workers(
     node: &Node,
     settings: &Settings,

@@ -1,4 +1,4 @@
-//! Adds up what becomes of a step's workers, from the watcher's looks.
+//! Adds up where a step's workers ran and how long they waited, from the watcher's samples.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,36 +8,37 @@ use crate::sys::{Pid, limits};
 use crate::worker::driving::RanLocal;
 use crate::worker::load::Load;
 
-/// A process's number and its start.
+/// A process's id and its start time.
 type ProcessId = (Pid, u64);
 
-/// A load over some time.
+/// A load, summed over the time for which it was measured.
 #[derive(Debug, Clone, Copy, Default)]
-struct Work {
-    /// In seconds of one CPU.
+struct LoadOverTime {
+    /// The sum, in seconds of one CPU.
     total: Load,
     seconds: f64,
 }
 
-impl Work {
+impl LoadOverTime {
     fn add(&mut self, load: Load, elapsed: Duration) {
         self.total += load * elapsed.as_secs_f64();
         self.seconds += elapsed.as_secs_f64();
     }
 
-    /// In CPUs.
+    /// The average load, in CPUs.
     fn average(self) -> Load {
         self.total * self.seconds.max(f64::EPSILON).recip()
     }
 }
 
+/// How long `auto` would have had a worker near its GPU, and how long far from it.
 #[derive(Debug, Clone, Copy, Default)]
 struct Forecast {
     near: Duration,
     far: Duration,
 }
 
-/// What one look shows of one worker.
+/// What the watcher saw of one worker in one look.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct WorkerSample {
     /// Where it ran.
@@ -48,20 +49,20 @@ pub struct WorkerSample {
     pub near_under_auto: Option<bool>,
 }
 
-/// One process that has held a GPU.
+/// The totals of one process that has held a GPU.
 #[derive(Debug, Clone, Default)]
 struct Account {
     ran: RanLocal,
     /// The time for which it was far, by the cause.
     far: BTreeMap<Advice, Duration>,
-    /// Under `report`, the time for which `auto` would have had it near, and the time for which not.
+    /// Under `report`, where `auto` would have had it.
     forecast: Option<Forecast>,
     /// Its own load and its descendants'.
-    work: Option<Work>,
+    work: Option<LoadOverTime>,
     was_moved: bool,
 }
 
-/// Any number of workers.
+/// The sums of any number of workers' accounts.
 #[derive(Debug, Clone, Default)]
 struct Totals {
     workers: u16,
@@ -69,7 +70,7 @@ struct Totals {
     moved: u16,
     short: u16,
     local_under_auto: u16,
-    /// In seconds of one CPU. `None` if no load was measured.
+    /// The workers' load, in seconds of one CPU. `None` if no load was measured.
     load: Option<Load>,
     far: BTreeMap<Advice, Duration>,
 }
@@ -104,12 +105,12 @@ impl Totals {
 pub struct StepAccounts {
     running: BTreeMap<ProcessId, Account>,
     ended: Totals,
-    /// The load of each task's workers together, over the time for which it had any.
-    tasks: BTreeMap<usize, Work>,
+    /// The combined load of each task's workers, over the time for which the task had any worker.
+    tasks: BTreeMap<usize, LoadOverTime>,
 }
 
 impl StepAccounts {
-    /// Books one look at a worker.
+    /// Records one look at a worker.
     pub fn add_look(&mut self, id: ProcessId, seen: WorkerSample, elapsed: Duration) {
         let is_full = self.running.len() + usize::from(self.ended.workers) >= limits::TASKS;
         if is_full && !self.running.contains_key(&id) {
@@ -127,7 +128,7 @@ impl StepAccounts {
         }
     }
 
-    /// Books one sample: each worker, the rank of its task, and its load in CPUs.
+    /// Records one sample of loads. Each entry has a worker, the rank of its task, and its load in CPUs.
     pub fn add_loads(&mut self, loads: &[(ProcessId, usize, Load)], elapsed: Duration) {
         let mut of_task: BTreeMap<usize, Load> = BTreeMap::new();
         for &(id, task, load) in loads {
@@ -141,13 +142,17 @@ impl StepAccounts {
         }
     }
 
-    /// Notes that a worker has been moved. True if that is news.
+    /// Records that a worker has been moved. Returns true the first time for each known worker.
     pub fn note_move(&mut self, id: ProcessId) -> bool {
-        let account = self.running.get_mut(&id);
-        account.is_some_and(|account| !std::mem::replace(&mut account.was_moved, true))
+        let Some(account) = self.running.get_mut(&id) else {
+            return false;
+        };
+        let is_first = !account.was_moved;
+        account.was_moved = true;
+        is_first
     }
 
-    /// Keeps only the totals of the workers that have ended.
+    /// Adds the workers that have ended to the totals, and drops their accounts.
     pub fn close_ended(&mut self, is_running: impl Fn(ProcessId) -> bool) {
         self.running.retain(|&id, account| {
             let stays = is_running(id);
@@ -161,12 +166,13 @@ impl StepAccounts {
     /// The numbers so far. `now` is the monotonic clock.
     pub fn tally(&self, step: &StepView, now: Duration, is_final: bool) -> WorkerCounts {
         let mut totals = self.ended.clone();
-        self.running
-            .values()
-            .for_each(|account| totals.add(account));
+        for account in self.running.values() {
+            totals.add(account);
+        }
         let demands = self.tasks.values().map(|work| work.average().demand());
         let percent = |load: Load| (100.0 * load.wait_share()).round() as u8;
         let wanted = demands.fold(1.0, f64::max).round().min(limits::CPUS.into()) as u16;
+        let longest_far = totals.far.iter().max_by_key(|&(_, time)| time);
         WorkerCounts {
             workers: totals.workers,
             local: totals.local,
@@ -174,7 +180,7 @@ impl StepAccounts {
             waits: totals.load.map(|load| (totals.short, percent(load))),
             local_auto: (!step.policy.acts()).then_some(totals.local_under_auto),
             cpus_wanted: wanted,
-            advice: totals.far.iter().max_by_key(|it| it.1).map(|it| *it.0),
+            advice: longest_far.map(|(&advice, _)| advice),
             short_remedy: (totals.short > 0).then(|| step.advise_short(wanted.into())),
             at: now.as_secs(),
             is_final,

@@ -16,30 +16,30 @@ use crate::worker::steer::Obstacle;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Advice {
-    /// The first thing that stands in its way.
+    /// The first thing that keeps the process from being near.
     pub cause: FarCause,
     /// All that has to change.
     pub remedy: Remedy,
 }
 
-/// A step on one node.
+/// What advice needs to know about a step on one node.
 #[derive(Debug, Clone, Copy)]
 pub struct StepView<'a> {
     /// The machine.
     pub node: &'a Node,
-    /// Its policy, or what that would be if it had a watcher.
+    /// The step's policy. If it has no watcher, the policy that a watcher would have.
     pub policy: &'a Policy,
-    /// Whether it has one.
+    /// Whether the step has a watcher.
     pub has_watcher: bool,
-    /// What it asked for and was given.
+    /// What the step asked for and was given.
     pub facts: StepFacts,
-    /// Its job's CPUs, if they are known.
+    /// The job's CPUs, if they are known.
     pub job: Option<&'a CpuSet>,
-    /// Its own, likewise.
+    /// The step's CPUs, if they are known.
     pub cpus: Option<&'a CpuSet>,
 }
 
-/// Who gave a process its mask.
+/// Who gave a process its CPU mask.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MaskSource {
     /// Slurm, the plugin or the watcher.
@@ -53,7 +53,7 @@ pub enum MaskSource {
 }
 
 impl MaskSource {
-    /// `is_default` is whether the mask is one that nobody chose.
+    /// Works out who gave a process its CPU mask. `is_default` says that the mask is one that nobody chose.
     pub fn of(is_default: bool, has_openmp_binding: bool, is_mpi_rank: bool) -> Self {
         if has_openmp_binding {
             Self::OpenMp
@@ -67,26 +67,26 @@ impl MaskSource {
     }
 }
 
-/// How far a process has come.
+/// Whether a process has started to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     /// It has yet to run.
     Launch,
-    /// It runs, and this is known to keep it from being steered.
+    /// It runs. The value is the obstacle that keeps it from being steered, if one is known.
     Running(Option<Obstacle>),
 }
 
-/// The step's processes whose GPUs are next to the same CPUs, with the far one among them.
+/// The step's processes that compete for the same near CPUs as a far process. The far process is one of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rivals {
-    /// All of them.
+    /// How many they are.
     pub count: usize,
-    /// Those that may run on some of those CPUs.
+    /// How many of them may run on some of those CPUs.
     pub served: usize,
 }
 
 impl Rivals {
-    /// From each process's near CPUs and mask.
+    /// Counts the rivals for the CPUs `near`. `all` gives each process's near CPUs and its CPU mask.
     pub fn among<'a>(near: &CpuSet, all: impl Iterator<Item = (&'a CpuSet, &'a CpuSet)>) -> Self {
         let masks = Vec::from_iter(all.filter(|(its, _)| *its == near).map(|(_, mask)| mask));
         Self {
@@ -101,13 +101,13 @@ impl Rivals {
 pub struct FarProcess<'a> {
     /// The CPUs next to its GPUs.
     pub near: &'a CpuSet,
-    /// The CPUs that its main thread may run on. At the launch, those that lifting could give it too.
+    /// The CPUs that its main thread may run on. At the launch, this includes the CPUs that a lift could give it.
     pub mask: &'a CpuSet,
-    /// Who gave it those.
+    /// Who gave it that CPU mask.
     pub source: MaskSource,
     /// Whether it runs yet.
     pub stage: Stage,
-    /// Who else wants those near CPUs.
+    /// The processes that compete for the same near CPUs.
     pub rivals: Rivals,
 }
 
@@ -135,12 +135,13 @@ impl StepView<'_> {
             },
             Stage::Launch if may_be_steered => Advice {
                 cause: self.why_mask_is_far(process),
-                remedy: match self.has_watcher {
-                    true => Remedy::of(Change::Steering),
-                    false => Remedy {
+                remedy: if self.has_watcher {
+                    Remedy::of(Change::Steering)
+                } else {
+                    Remedy {
                         watcher: true,
                         ..Remedy::default()
-                    },
+                    }
                 },
             },
             _ => Advice {
@@ -165,19 +166,20 @@ impl StepView<'_> {
                 _ => ShortRemedy::Unbind,
             };
         }
-        let (tasks, asked_for) = (tasks.max(1), tasks_asked_for.max(1));
+        let tasks = tasks.max(1);
+        let asked_for = tasks_asked_for.max(1);
         let most = self.node.cpus().len() / asked_for;
         let each = (wanted * tasks).div_ceil(asked_for).min(most);
-        let word = each.min(limits::CPUS as usize) as u16;
+        let suggested = each.min(limits::CPUS as usize) as u16;
         if each * asked_for <= cpus_per_task * tasks {
             ShortRemedy::FewerThreads
         } else if is_script
             || self.facts.holds_node
             || self.job.is_some_and(|job| each * asked_for <= job.len())
         {
-            ShortRemedy::MoreCpus(word)
+            ShortRemedy::MoreCpus(suggested)
         } else {
-            ShortRemedy::LargerJob(word)
+            ShortRemedy::LargerJob(suggested)
         }
     }
 
@@ -204,7 +206,8 @@ impl StepView<'_> {
     fn why_mask_is_far(&self, process: &FarProcess) -> FarCause {
         let near = process.near;
         let count_near = |cpus: Option<&CpuSet>| cpus.map_or(near.len(), |it| (it & near).len());
-        let (in_job, in_step) = (count_near(self.job), count_near(self.cpus));
+        let in_job = count_near(self.job);
+        let in_step = count_near(self.cpus);
         let wanted = self.cpus_wanted(process).min(near.len());
         match (self.policy.own_binding(), process.source) {
             _ if in_job == 0 => FarCause::JobCpus,
@@ -227,7 +230,7 @@ impl StepView<'_> {
         }
     }
 
-    /// For a process that has no near CPU.
+    /// The remedy for a process whose CPU mask has no CPU next to its GPU.
     fn nearer_mask(&self, process: &FarProcess) -> Remedy {
         let whole_node = self.job_lacks_cores(process);
         let job_has_none = self.job.is_some_and(|job| !job.intersects(process.near));
@@ -249,7 +252,7 @@ impl StepView<'_> {
         })
     }
 
-    /// Whether a task's share has only a part of a near core, although there is a whole one for each.
+    /// Whether a task's share has only a part of one near core, although there is a whole core for each rival.
     fn has_too_little(&self, process: &FarProcess) -> bool {
         let usable = process.mask & process.near;
         let cores = self.node.cores_of(&usable);
@@ -260,6 +263,7 @@ impl StepView<'_> {
             && cores != usable
     }
 
+    /// The remedy for a task whose share has too little of a near core.
     fn other_share(&self, process: &FarProcess) -> Remedy {
         let larger = self.larger_job(process);
         Remedy {
@@ -268,7 +272,7 @@ impl StepView<'_> {
         }
     }
 
-    /// The whole node, if that would help.
+    /// The remedy of asking for the whole node, or an empty remedy if that would not help.
     fn larger_job(&self, process: &FarProcess) -> Remedy {
         let whole_node = self.job_lacks_cores(process);
         Remedy {
@@ -280,14 +284,16 @@ impl StepView<'_> {
 
     /// How the step could get near CPUs for each of its processes, in a job that has them.
     fn other_cpus(&self, process: &FarProcess, job_grows: bool) -> Option<Change> {
-        let available = match job_grows || self.facts.holds_node {
-            true => self.node.cpus().len(),
-            false => self.job.map_or(0, CpuSet::len),
+        let available = if job_grows || self.facts.holds_node {
+            self.node.cpus().len()
+        } else {
+            self.job.map_or(0, CpuSet::len)
         };
         let each = (available / self.facts.tasks.max(1)).min(limits::CPUS as usize);
-        let share = match each > self.facts.cpus_per_task {
-            true => Change::ShareJob(each as u16),
-            false => Change::ShareStep,
+        let share = if each > self.facts.cpus_per_task {
+            Change::ShareJob(each as u16)
+        } else {
+            Change::ShareStep
         };
         let would_fit = self.facts.is_confined && self.cpus_wanted(process) <= process.near.len();
         match self.facts.no_trade {
@@ -319,15 +325,16 @@ impl StepView<'_> {
         lacks && !self.facts.holds_node
     }
 
-    /// The near CPUs that a process and its rivals would need to be local by their masks.
+    /// How many near CPUs a process and its rivals would need for their CPU masks to be wholly local.
     fn cpus_wanted(&self, process: &FarProcess) -> usize {
-        match self.facts.is_launcher {
-            true => process.rivals.count,
-            false => process.rivals.count * self.facts.cpus_per_task,
+        if self.facts.is_launcher {
+            process.rivals.count
+        } else {
+            process.rivals.count * self.facts.cpus_per_task
         }
     }
 
-    /// Most changes help only where a watcher then steers.
+    /// Adds a watcher to the remedy if the step has none that acts. Most changes help only if a watcher then steers.
     fn with_watcher(&self, remedy: Remedy) -> Remedy {
         let is_under_near = matches!(
             remedy.change,

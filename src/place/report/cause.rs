@@ -22,19 +22,19 @@ use strum::{IntoStaticStr, VariantArray};
 pub enum FarCause {
     /// The job holds too few CPUs near its GPUs.
     JobCpus,
-    /// The job holds enough, but this step could not have them.
+    /// The job holds enough CPUs near its GPUs, but this step could not take them.
     StepCpus,
-    /// The tasks' shares are more than the CPUs near their GPUs.
+    /// The tasks' even shares add up to more CPUs than there are near their GPUs.
     Share,
     /// The step's CPUs do not divide among its tasks without leaving many idle.
     Uneven,
-    /// The user's own binding stands.
+    /// The user's own binding is left as it is.
     UserBinding,
     /// Nothing confines the step to CPUs of its own.
     Unconfined,
     /// Tasks outnumber CPUs.
     Overcommitted,
-    /// It is not known which GPU a task has, or where that is.
+    /// It is not known which GPU a task has, or which CPUs are next to that GPU.
     Unknown,
     /// The step sets its own CPUs, and is left as Slurm made it.
     BindsItself,
@@ -82,7 +82,7 @@ impl FarCause {
             }
             Self::Share => "the tasks have more CPUs than there are next to their GPUs",
             Self::Uneven => "dividing the CPUs among the tasks would leave many idle",
-            Self::UserBinding => "the job's own binding stands",
+            Self::UserBinding => "the job's own binding is left as it is",
             Self::Unconfined => "nothing confines the step to CPUs of its own",
             Self::Overcommitted => "the tasks outnumber the step's CPUs",
             Self::Unknown => "it is not known which CPUs are next to a task's GPU",
@@ -112,7 +112,7 @@ impl FarCause {
         }
     }
 
-    /// What most often helps, as a clause. It is for totals of many jobs, of which nothing more is known.
+    /// What most often helps, as a clause. It is printed with the totals of many jobs, where only the cause is known.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::JobCpus => {
@@ -132,7 +132,7 @@ impl FarCause {
             Self::Overcommitted => "start fewer tasks, or ask for more CPUs",
             Self::Unknown => "ask an administrator to run `gpu-affinity doctor` on the node",
             Self::BindsItself | Self::GpuUncertain => {
-                "`gpu-affinity plan -- COMMAND` names the line that decided"
+                "`gpu-affinity plan -- COMMAND` names the line of the script that is the cause"
             }
             Self::ScriptBinds => "use --gpu-affinity=near for this step",
             Self::NotPlaced => {
@@ -147,7 +147,9 @@ impl FarCause {
             Self::ProgramBinding => {
                 "turn the program's own binding off, or start it through `gpu-affinity exec --`"
             }
-            Self::Brief => "none is needed for a longer run, and --gpu-affinity=near does not wait",
+            Self::Brief => {
+                "none is needed for a longer run, and --gpu-affinity=near binds workers without waiting"
+            }
             Self::MemoryPolicy => {
                 "leave out --mem-bind or numactl's memory option, or name the GPU's NUMA node there"
             }

@@ -1,6 +1,6 @@
 //! What became of a step's workers: the watcher's numbers, and the step's closing line.
 //!
-//! The watcher runs as the user, so root believes only that these are small numbers.
+//! The watcher runs as the user, so root trusts nothing in its report, and accepts only numbers within bounds.
 
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use crate::sys::{counted, limits};
 
 /// The size of the file in which the watcher keeps its [`WorkerCounts`], as JSON with spaces after it.
 pub const TALLY_BYTES: usize = 512;
-/// A watcher writes at least every few seconds.
+/// A watcher writes at least every few seconds, so one whose numbers are older than this is stuck.
 const STALE: Duration = Duration::from_secs(10);
 
-/// A step's workers on one node, so far.
+/// The counts of a step's workers on one node, so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WorkerCounts {
@@ -27,16 +27,16 @@ pub struct WorkerCounts {
     pub local: u16,
     /// How many the watcher moved.
     pub moved: u16,
-    /// How many were short of CPUs, and the percentage of all their demand that was spent waiting.
-    /// `None` if that was not measured.
+    /// How many workers were short of CPUs, and the percentage of all workers' demand for CPUs that was spent
+    /// waiting. `None` if that was not measured.
     pub waits: Option<(u16, u8)>,
-    /// The CPUs that the workers of the hungriest task wanted, on average.
+    /// The most CPUs that any one task's workers wanted, averaged over time.
     pub cpus_wanted: u16,
     /// Under `report`, how many `auto` would have made local.
     pub local_auto: Option<u16>,
-    /// Why most of those that were not local were far, and what would help.
+    /// The main reason why the other workers were far, and what would help.
     pub advice: Option<Advice>,
-    /// What would help those that were short of CPUs.
+    /// What would help the workers that were short of CPUs.
     pub short_remedy: Option<ShortRemedy>,
     /// When this was written, in seconds of the monotonic clock.
     pub at: u64,
@@ -52,11 +52,11 @@ pub enum WatcherState {
     Ok,
     /// It gave no numbers.
     Missing,
-    /// It had died. Its numbers are those up to then.
+    /// It had died. Its numbers cover the time until then.
     Killed,
-    /// It was stopped, or had written nothing for a while. Its numbers are those up to then.
+    /// It was stopped, or had written nothing for a while. Its numbers cover the time until then.
     Stuck,
-    /// What it gave was no [`WorkerCounts`].
+    /// What it wrote was not a valid [`WorkerCounts`].
     Invalid,
 }
 
@@ -76,12 +76,12 @@ pub enum WatcherProcess {
 pub struct StepEnd {
     /// What had become of the watcher.
     pub watcher: WatcherState,
-    /// Its numbers, unless it is missing or they are invalid.
+    /// The watcher's numbers, unless they are missing or invalid.
     pub tally: Option<WorkerCounts>,
 }
 
 impl WorkerCounts {
-    /// What the watcher writes.
+    /// The contents of the watcher's file.
     pub fn to_bytes(self) -> Vec<u8> {
         format!(
             "{:TALLY_BYTES$}",
@@ -90,13 +90,11 @@ impl WorkerCounts {
         .into()
     }
 
+    /// Whether every number is within its bounds.
     fn is_possible(&self) -> bool {
         let (short, percent) = self.waits.unwrap_or_default();
-        self.local
-            .max(self.moved)
-            .max(short)
-            .max(self.local_auto.unwrap_or(0))
-            <= self.workers
+        let counts = [self.local, self.moved, short, self.local_auto.unwrap_or(0)];
+        counts.iter().all(|&count| count <= self.workers)
             && usize::from(self.workers) <= limits::TASKS
             && u32::from(self.cpus_wanted) <= limits::CPUS
             && percent <= 100
@@ -108,15 +106,17 @@ impl StepEnd {
     /// look for the watcher.
     pub fn judge(bytes: &[u8], found: Option<WatcherProcess>, now: Duration) -> Self {
         let is_blank = bytes.iter().all(|&byte| byte == 0);
-        let tally = match is_blank {
-            true => matches!(
-                found,
-                Some(WatcherProcess::Running | WatcherProcess::Stopped)
-            )
-            .then(WorkerCounts::default),
-            false => serde_json::from_slice(bytes)
+        let tally = if !is_blank {
+            serde_json::from_slice(bytes)
                 .ok()
-                .filter(WorkerCounts::is_possible),
+                .filter(WorkerCounts::is_possible)
+        } else if matches!(
+            found,
+            Some(WatcherProcess::Running | WatcherProcess::Stopped)
+        ) {
+            Some(WorkerCounts::default())
+        } else {
+            None
         };
         let watcher = match tally {
             None if is_blank => WatcherState::Missing,
@@ -147,17 +147,15 @@ impl StepEnd {
         }) = self.tally
         {
             line += &format!(" workers={workers} local={local} moved={moved}");
-            line.extend(waits.map(|(short, percent)| {
-                format!(
-                    " short_of_cpus={short} cpu_wait={:.2}",
-                    f64::from(percent) / 100.0
-                )
-            }));
-            line.extend(
-                advice
-                    .filter(|_| local < workers)
-                    .map(|it| format!(" cause={}", it.cause)),
-            );
+            if let Some((short, percent)) = waits {
+                let share = f64::from(percent) / 100.0;
+                line += &format!(" short_of_cpus={short} cpu_wait={share:.2}");
+            }
+            if let Some(advice) = advice
+                && local < workers
+            {
+                line += &format!(" cause={}", advice.cause);
+            }
         }
         line += &format!(" {} {}", owner_fields(step, user), usage.fields(step));
         if let Some(count) = self.tally.and_then(|tally| tally.local_auto) {
@@ -166,7 +164,7 @@ impl StepEnd {
         line + &format!(" node={}", field(host))
     }
 
-    /// The same for the user, a line for each thing that there is to say.
+    /// The step's end as the user is told of it, with a line for each thing that there is to say.
     pub fn sentences(&self) -> Vec<String> {
         let mut said = Vec::from_iter(match self.watcher {
             WatcherState::Ok | WatcherState::Missing => None,
@@ -178,10 +176,13 @@ impl StepEnd {
         let Some(tally) = self.tally.filter(|tally| tally.workers > 0) else {
             return said;
         };
-        let (workers, local, moved) = (counted(tally.workers, "worker"), tally.local, tally.moved);
+        let workers = counted(tally.workers, "worker");
+        let WorkerCounts { local, moved, .. } = tally;
         said.push(format!("{local} of {workers} ran next to their GPU for most of the time, and the watcher moved {moved}."));
         if let Some(count) = tally.local_auto {
-            said.push(format!("Under auto, {count} would have."));
+            said.push(format!(
+                "Under auto, {count} would have run next to their GPU."
+            ));
         }
         // A watcher that was gone could not steer, whatever it had found before.
         if let Some(Advice { cause, remedy }) = tally.advice
@@ -194,10 +195,8 @@ impl StepEnd {
             ));
         }
         if let (Some((short, percent)), Some(remedy)) = (tally.waits, tally.short_remedy) {
-            let (verb, wanted) = (
-                if short == 1 { "was" } else { "were" },
-                counted(tally.cpus_wanted, "CPU"),
-            );
+            let verb = if short == 1 { "was" } else { "were" };
+            let wanted = counted(tally.cpus_wanted, "CPU");
             said.push(format!(
                 "{short} of {workers} {verb} short of CPUs, and threads spent {percent}% of their time waiting for one. \
                  A task wanted {wanted}. Remedy: {remedy}."

@@ -11,7 +11,7 @@ use crate::sys::printable;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum StepResult {
-    /// The planner chose its CPUs; under `report`, would have.
+    /// The planner chose the step's CPUs. Under `report`, it would have chosen them.
     Placed,
     /// It keeps the CPUs that Slurm gave it.
     Kept,
@@ -69,9 +69,9 @@ pub struct StepLog<'a> {
     pub mode: Mode,
     /// How it ended up.
     pub result: StepResult,
-    /// Its local tasks under Slurm alone, and with the plugin, if they were counted.
+    /// How many tasks are local under Slurm alone, and how many with the plugin, if they were counted.
     pub local: Option<(usize, usize)>,
-    /// Whether it traded cores; under `report`, would have.
+    /// Whether the step traded cores. Under `report`, whether it would have.
     pub traded: bool,
     /// The job's owner.
     pub user: &'a str,
@@ -85,11 +85,9 @@ pub struct StepLog<'a> {
 
 impl fmt::Display for StepLog<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, result, tasks) = (
-            step_fields(self.step, self.mode),
-            self.result,
-            self.step.tasks,
-        );
+        let name = step_fields(self.step, self.mode);
+        let result = self.result;
+        let tasks = self.step.tasks;
         write!(f, "{name} result={result} tasks={tasks}")?;
         if let Some((before, after)) = self.local {
             write!(f, " local_before={before} local_after={after}")?;
@@ -97,10 +95,12 @@ impl fmt::Display for StepLog<'_> {
         write!(f, " traded={}", if self.traded { "yes" } else { "no" })?;
         let gpus = self.step.gpu_count().unwrap_or(0);
         write!(f, " {} gpus={gpus}", owner_fields(self.step, self.user))?;
-        self.cause
-            .map_or(Ok(()), |cause| write!(f, " cause={cause}"))?;
-        self.reason
-            .map_or(Ok(()), |reason| write!(f, " reason={reason}"))?;
+        if let Some(cause) = self.cause {
+            write!(f, " cause={cause}")?;
+        }
+        if let Some(reason) = self.reason {
+            write!(f, " reason={reason}")?;
+        }
         write!(f, " node={}", field(self.host))
     }
 }
@@ -118,7 +118,7 @@ pub(super) fn owner_fields(step: &Step, user: &str) -> String {
     format!("user={} partition={}", field(user), field(partition))
 }
 
-/// A name from the job's variables, which cannot end its field or start another.
+/// Makes a name from the job's variables safe for the log, so that it cannot end its field or start another.
 pub(super) fn field(name: &str) -> String {
     let short: String = name.chars().take(64).collect();
     match printable(&short).replace(|c: char| c.is_whitespace() || c == '=', "?") {

@@ -7,8 +7,8 @@ use crate::config::Mode;
 use crate::slurm::Step;
 
 impl StepEnd {
-    /// What this node says of the step. The step's first node speaks if it has anything to say, and
-    /// another only if something should be put right.
+    /// This node's recap of the step. The step's first node prints one if there is anything to say. Any other
+    /// node prints one only if something should be put right.
     pub fn recap(
         &self,
         step: &Step,
@@ -20,7 +20,9 @@ impl StepEnd {
         if sentences.is_empty() || !(is_first_node || self.needs_attention()) {
             return None;
         }
-        let (job, name, seconds) = (step.job, step.name(), elapsed.as_secs_f64());
+        let job = step.job;
+        let name = step.name();
+        let seconds = elapsed.as_secs_f64();
         Some(format!(
             "step {job}.{name} took {seconds:.0} s under {mode}. {}",
             sentences.join(" ")

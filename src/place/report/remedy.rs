@@ -1,32 +1,32 @@
 //! What a user can change to have a step's workers nearer, or less short of CPUs.
 //!
-//! These are plain data, because the watcher hands them to root, which believes no text of a user's.
+//! Remedies are plain data and not text, because the watcher hands them to root, which trusts no text from a user.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The changes that together bring far workers nearer. With none, nothing would.
+/// The changes that together bring far workers nearer. If it holds no change, nothing would help.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Remedy {
     /// The job is to hold the whole node.
     pub whole_node: bool,
-    /// With that, it is to state its number of tasks. Otherwise `srun -c` would fill the node with them.
+    /// The job is also to state its number of tasks. Otherwise `srun -c` would fill the whole node with tasks.
     pub task_count: bool,
     /// The step is to have a watcher that acts.
     pub watcher: bool,
-    /// Anything else.
+    /// Any other change that is needed.
     pub change: Option<Change>,
 }
 
-/// One change to a job. None leaves a task with fewer CPUs, unless it says so.
+/// One change to a job. No change leaves a task with fewer CPUs, unless its text says so.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
 )]
 #[allow(missing_docs, reason = "each has its text")]
 pub enum Change {
-    #[strum(to_string = "the watcher steers the threads that drive each GPU there")]
+    #[strum(to_string = "the watcher steers the threads that drive each GPU to CPUs next to it")]
     Steering,
     #[strum(to_string = "none is needed for workers that run for longer")]
     NoneNeeded,
@@ -70,7 +70,7 @@ pub enum Change {
 }
 
 impl Remedy {
-    /// Just this change.
+    /// The remedy that consists of just this change.
     pub fn of(change: Change) -> Self {
         Self {
             change: Some(change),
@@ -79,7 +79,7 @@ impl Remedy {
     }
 }
 
-/// A clause.
+/// The remedy as a clause of a sentence.
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut parts = Vec::new();
@@ -102,19 +102,19 @@ impl fmt::Display for Remedy {
 /// What would give workers that wait for CPUs more of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ShortRemedy {
-    /// This `-c`, for the step.
+    /// Ask for this `-c` for the step.
     MoreCpus(u16),
-    /// This `-c`, for the step and for its job, which is too small as it is.
+    /// Ask for this `-c` for the step and for its job, which is too small as it is.
     LargerJob(u16),
-    /// The workers have enough CPUs between them, and `near` or `strict` holds each to fewer.
+    /// The workers have enough CPUs between them, but `near` or `strict` binds each worker to fewer.
     UseAuto,
     /// The task has enough CPUs, and its threads do not use them.
     Unbind,
-    /// The node has no more.
+    /// The node has no more CPUs.
     FewerThreads,
 }
 
-/// A clause.
+/// The remedy as a clause of a sentence.
 impl fmt::Display for ShortRemedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -5,7 +5,7 @@ use crate::sys::{list, printable, some_of};
 /// Lays rows out in columns two spaces apart, under the `headings`, which have spaces between them.
 /// An empty cell is shown as `-`.
 pub fn table(headings: &str, rows: impl IntoIterator<Item: IntoIterator<Item = String>>) -> String {
-    // A device's name must not be able to steer the terminal.
+    // A device's name must not be able to send control codes to the terminal.
     let shown = |cell: &str| printable(if cell.is_empty() { "-" } else { cell });
     let headings = (!headings.is_empty()).then(|| headings.split(' ').map(shown).collect());
     let rows = rows

@@ -34,12 +34,12 @@ pub struct TaskRow {
     pub devices: Option<String>,
 }
 
-/// A task without the plugin.
+/// Where a task would run without the plugin.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct AloneRow {
     /// Its CPUs, as a list.
     pub cpus: String,
-    /// How far the farthest of them is.
+    /// How far the farthest of those CPUs is from the task's GPUs.
     pub locality: String,
 }
 
@@ -97,15 +97,9 @@ pub fn task_table(rows: &[TaskRow]) -> String {
         .into_iter()
         .chain(row.slurm_alone.clone().map(|alone| alone.cpus))
     };
-    let alone = rows
-        .iter()
-        .any(|row| row.slurm_alone.is_some())
-        .then_some(" SLURM-ALONE");
-    table(
-        &format!(
-            "TASK GPU DEVICE CPUS MEMORY NIC LOCALITY{}",
-            alone.unwrap_or("")
-        ),
-        rows.iter().map(cells),
-    )
+    let mut headings = String::from("TASK GPU DEVICE CPUS MEMORY NIC LOCALITY");
+    if rows.iter().any(|row| row.slurm_alone.is_some()) {
+        headings += " SLURM-ALONE";
+    }
+    table(&headings, rows.iter().map(cells))
 }

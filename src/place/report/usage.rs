@@ -17,7 +17,8 @@ pub struct StepRun {
 
 impl StepRun {
     pub(super) fn fields(self, step: &Step) -> String {
-        let (seconds, gpus) = (self.elapsed.as_secs_f64(), step.gpu_count().unwrap_or(0));
+        let seconds = self.elapsed.as_secs_f64();
+        let gpus = step.gpu_count().unwrap_or(0);
         let mut fields = format!("seconds={seconds:.0} gpus={gpus}");
         if let Some((array, element)) = self.array {
             fields += &format!(" array={array}_{element}");
