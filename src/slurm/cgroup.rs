@@ -15,7 +15,7 @@ pub struct StepCgroup {
     pub unified: bool,
 }
 
-/// Where a line of `/proc/PID/cgroup` says that a process is in a step.
+/// A process's place in a step's cgroups, as a line of `/proc/PID/cgroup` gives it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepPath {
     /// The job's cgroup, from the root of the hierarchy.
@@ -34,7 +34,7 @@ impl StepPath {
 
     fn of_line(line: &str) -> Option<Self> {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        // The first, since a job may make cgroups of any name below its own.
+        // The first `step_` counts, since a job may make cgroups of any name below its own.
         let (job, rest) = path.split_once("/step_")?;
         let found = Self {
             job: job.into(),
@@ -47,7 +47,11 @@ impl StepPath {
             && name.starts_with('s')
             && name.bytes().all(|it| it.is_ascii_alphanumeric());
         // Under systemd's user manager, too, a user may make cgroups of any name.
-        ((found.job_id().is_some() || is_sluid) && !job.contains("/user@")).then_some(found)
+        if (found.job_id().is_some() || is_sluid) && !job.contains("/user@") {
+            Some(found)
+        } else {
+            None
+        }
     }
 
     /// The job's id, if the cgroup is named by it.
@@ -55,7 +59,7 @@ impl StepPath {
         self.job.rsplit_once("/job_")?.1.parse().ok()
     }
 
-    /// The step's cpuset cgroup, where its hierarchy is mounted at `mount`, or else in the usual place.
+    /// The step's cpuset cgroup. `mount` is where its hierarchy is mounted, and `None` means the usual place.
     pub fn cgroup(&self, mount: Option<&str>) -> StepCgroup {
         let usual = if self.unified {
             "/sys/fs/cgroup"
@@ -74,20 +78,22 @@ impl StepCgroup {
     pub fn own() -> Option<Self> {
         let read = |path| Directory::live().text(path).ok();
         let path = with_cpuset(&read("proc/self/cgroup")?)?;
+        let usual = path.cgroup(None);
+        if usual.directory.is_dir() {
+            return Some(usual);
+        }
         // Reading the mount table is slow on a node with thousands of mounts, so it comes last.
-        let mounted =
-            || Some(path.cgroup(Some(mount_point(&read("proc/self/mounts")?, path.unified)?)));
-        Some(path.cgroup(None))
-            .filter(|usual| usual.directory.is_dir())
-            .or_else(mounted)
+        let mounts = read("proc/self/mounts")?;
+        let mount = mount_point(&mounts, path.unified)?;
+        Some(path.cgroup(Some(mount)))
     }
 
-    /// The job's directory, which holds its steps'.
+    /// The job's directory, which holds the directories of its steps.
     pub fn job(&self) -> &Path {
         self.directory.parent().unwrap_or(&self.directory)
     }
 
-    /// The directory whose cpuset confines the tasks. On v2 slurmstepd itself stays beside it.
+    /// The directory whose cpuset confines the tasks. On v2, slurmstepd itself is outside it, in a sibling.
     pub fn tasks(&self) -> PathBuf {
         if self.unified {
             self.directory.join("user")
@@ -109,7 +115,9 @@ impl StepCgroup {
             // A part of a heterogeneous step is `step_3+1`.
             let id = (name.to_str())
                 .and_then(|name| name.strip_prefix("step_")?.split('+').next()?.parse().ok());
-            if let Some(id) = id.filter(|_| self.directory.file_name() != Some(&name)) {
+            if let Some(id) = id
+                && self.directory.file_name() != Some(&name)
+            {
                 let directory = self.job().join(name);
                 steps.push((id, Self { directory, ..*self }));
             }
@@ -124,19 +132,20 @@ impl StepCgroup {
             .any(|name| self.job().join(name).exists())
     }
 
-    /// Whether any of the step's tasks is alive, since the cgroup can outlive them. On v1 its
-    /// slurmstepd is among them, and counts unless its process id is given. In doubt, yes.
+    /// Whether any of the step's tasks is alive, since the cgroup can outlive them. On v1 the step's slurmstepd is
+    /// in the same cgroup, and counts as a task unless its process id is given. In doubt, the answer is yes.
     pub fn has_tasks(&self, slurmstepd: Option<u32>) -> bool {
-        let found = match self.unified {
-            true => fs::read_to_string(self.tasks().join("cgroup.events"))
-                .map(|events| !events.contains("populated 0")),
-            false => has_process(&self.directory, slurmstepd),
+        let found = if self.unified {
+            fs::read_to_string(self.tasks().join("cgroup.events"))
+                .map(|events| !events.contains("populated 0"))
+        } else {
+            has_process(&self.directory, slurmstepd)
         };
         found.unwrap_or_else(|error| !is_gone(&error))
     }
 }
 
-/// The step in the hierarchy that has cpusets: v1's of that name, or else v2's.
+/// The step's path in the hierarchy that has cpusets: v1's `cpuset` hierarchy, or else v2's only one.
 fn with_cpuset(membership: &str) -> Option<StepPath> {
     let line_of = |name| {
         let has = |line: &&str| {
@@ -148,6 +157,7 @@ fn with_cpuset(membership: &str) -> Option<StepPath> {
     StepPath::of_line(line_of("cpuset").or(line_of(""))?)
 }
 
+/// Whether this cgroup or any below it has a process other than `besides`.
 fn has_process(directory: &Path, besides: Option<u32>) -> io::Result<bool> {
     let members = fs::read_to_string(directory.join("cgroup.procs"))?;
     if members.lines().any(|pid| pid.parse().ok() != besides) {

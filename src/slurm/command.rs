@@ -10,7 +10,7 @@ use crate::config::SlurmSettings;
 use crate::sys::child::Child;
 
 /// Runs one of Slurm's commands by its absolute path, in a clean environment, and kills it at the
-/// time limit. Gives what it printed. If it fails, the error has its words.
+/// time limit. Returns what the command printed. If the command fails, the error holds its output.
 pub fn run(
     settings: &SlurmSettings,
     name: &str,
@@ -41,7 +41,7 @@ fn find(settings: &SlurmSettings, name: &str) -> io::Result<PathBuf> {
     let directories = match &settings.bin_dir {
         Some(directory) => vec![directory.clone()],
         None => {
-            // Under slurmstepd this is Slurm's own prefix; for the prolog, the one it was installed in.
+            // Under slurmstepd this is Slurm's own prefix. In the prolog it is the prolog's own.
             let beside = env::current_exe().ok().and_then(bin_of_prefix);
             beside
                 .into_iter()

@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io, iter};
 
-/// Bytes in a file together with all that it includes. A large cluster's slurm.conf has a few MiB.
+/// The most bytes in a file together with all that it includes. A large cluster's slurm.conf has a few MiB.
 const MOST_BYTES: u64 = 16 << 20;
-/// Files that one file may include, directly or not. This also ends a loop.
+/// The most files that one file may include, directly or not. This also ends a loop of includes.
 const MOST_INCLUDES: usize = 16_384;
 /// How deep includes may nest.
 const DEEPEST: usize = 16;
 
-/// slurm.conf, in the order that Slurm looks for it. The first three are where distributions, a
-/// build from source and AWS put it. The last two are a configless node's copies.
+/// Finds slurm.conf, trying its places in the order that Slurm does. The first three are where distributions,
+/// a build from source and AWS put it. The last two are a configless node's copies.
 pub fn conf_path() -> Option<PathBuf> {
     let usual = [
         "/etc/slurm/slurm.conf",
@@ -62,6 +62,7 @@ pub fn read_conf(path: &Path) -> io::Result<Vec<ConfLine>> {
     Ok(reader.lines)
 }
 
+/// The state of reading one configuration file and the files that it includes.
 struct Reader<'a> {
     top: &'a Path,
     lines: Vec<ConfLine>,
@@ -101,8 +102,10 @@ impl Reader<'_> {
             return Err(io::Error::other("the files include each other without end"));
         }
         self.includes_left -= 1;
+        if name.contains('*') {
+            return Err(io::Error::other("Slurm expands no * here"));
+        }
         let name = match &self.cluster {
-            _ if name.contains('*') => return Err(io::Error::other("Slurm expands no * here")),
             Some(cluster) => name.replace("%c", cluster),
             None if name.contains("%c") => {
                 return Err(io::Error::other("%c needs a ClusterName= line before it"));
@@ -128,11 +131,12 @@ impl Reader<'_> {
     }
 }
 
-/// The lines that say something. A backslash makes the next character plain text, or continues a
-/// line that ends with it.
+/// The lines that are not empty or comments, each with the numbers of the lines that it spans. A backslash makes
+/// the next character plain text, or continues a line that ends with it.
 fn logical_lines(text: &str) -> Vec<(RangeInclusive<usize>, String)> {
     let mut lines = Vec::new();
-    let (mut first, mut joined) = (1, String::new());
+    let mut first = 1;
+    let mut joined = String::new();
     let mut physical = (1..).zip(text.lines()).peekable();
     while let Some((number, line)) = physical.next() {
         let mut characters = line.chars();
@@ -169,7 +173,7 @@ fn included_name(line: &str) -> Option<&str> {
         .then(|| name.trim_ascii())
 }
 
-/// The `Key=value` that a text starts with, and the rest of the text. Spaces may surround the sign,
+/// The key and the value that a text starts with, and the rest of the text. Spaces may surround the `=`,
 /// and a value in double quotes may hold spaces.
 pub fn conf_pair(text: &str) -> Option<(&str, &str, &str)> {
     let is_space = |character: char| character.is_ascii_whitespace();

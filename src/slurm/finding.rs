@@ -20,7 +20,7 @@ const IMAGE_OPTIONS: [&str; 5] = [
     "environment",
     "image",
 ];
-/// The ends of the variables that stand for those, or in which Slurm passes a job's on.
+/// The name endings of the variables that stand for those options, or in which Slurm passes on a job's options.
 const IMAGE_VARIABLES: [&str; 6] = [
     "SLURM_CONTAINER",
     "PYXIS_CONTAINER_IMAGE",
@@ -29,11 +29,12 @@ const IMAGE_VARIABLES: [&str; 6] = [
     "OPTION_pyxis_container_name",
     "OPTION_pyxis_environment",
 ];
-/// Why such a step is unread.
+/// The reason why a step that runs in an image is unread.
 pub const IN_AN_IMAGE: &str = "it runs in a container's image";
-/// Root parses no longer hint.
+/// Root does not parse a hint that is longer than this.
 const HINT_BYTES: usize = 16 << 10;
 
+/// What srun tells the nodes about the step's command, as JSON in [`COMMAND_HINT`].
 #[derive(Serialize, Deserialize)]
 struct Hint {
     /// How many words each component's command has. srun's arguments are parsed without knowing
@@ -75,7 +76,7 @@ pub fn scan_srun(
     finding
 }
 
-/// The variables that tell the nodes of an srun with these arguments and variables.
+/// The variables in which an srun with these arguments and variables passes its hints to the nodes.
 pub fn hints(arguments: &[String], env: &Env, finding: CommandSigns) -> Env {
     let options = srun::hints(arguments, env.get("SLURM_OVERLAP").map(String::as_str));
     let hint = Hint {
@@ -84,7 +85,7 @@ pub fn hints(arguments: &[String], env: &Env, finding: CommandSigns) -> Env {
             .collect(),
         words_after: options
             .iter()
-            .map(|(name, it)| (name.clone(), it.1))
+            .map(|(name, &(_, words_after))| (name.clone(), words_after))
             .collect(),
         finding,
     };
@@ -92,12 +93,12 @@ pub fn hints(arguments: &[String], env: &Env, finding: CommandSigns) -> Env {
         COMMAND_HINT.into(),
         serde_json::to_string(&hint).unwrap_or_default(),
     );
-    let options = options.into_iter().map(|(name, it)| (name, it.0));
+    let options = options.into_iter().map(|(name, (value, _))| (name, value));
     options.chain([command]).collect()
 }
 
-/// What srun found in a step whose command has this many words. A hint whose option turns out to be
-/// one of those words is taken out of `env`.
+/// The signs that srun found in a step whose command has this many words. If the option behind a hint turns out
+/// to be one of the command's own words, that hint is removed from `env`.
 pub fn sruns_finding(env: &mut Env, words: usize) -> CommandSigns {
     let text = env
         .get(COMMAND_HINT)
@@ -123,8 +124,8 @@ pub fn sruns_finding(env: &mut Env, words: usize) -> CommandSigns {
     with_variables(finding, env)
 }
 
-/// Whether an unread step without GPUs may name its CPUs. Only in a job with GPUs has the script
-/// been searched, and with it the commands of its steps.
+/// Whether an unread step without GPUs may choose CPUs by their numbers. The job's script, and with it the
+/// commands of its steps, has been searched only if the job has GPUs.
 pub fn may_bind_unseen(finding: &CommandSigns, env: &Env) -> bool {
     let script_is_plain = env.contains_key("SLURM_JOB_GPUS") && !env.contains_key(JOB_BINDS);
     finding.get(SignKind::Unread).is_some() && !script_is_plain

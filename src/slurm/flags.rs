@@ -1,6 +1,6 @@
 //! What the user asked of Slurm, from the step's variables before any task starts.
 //!
-//! By `task_init`, Slurm's automatic binding reads `mask_cpu` too, so these are taken earlier.
+//! By `task_init`, Slurm's automatic binding also shows as `mask_cpu`, so the variables are copied before then.
 
 use super::srun::BINDING_HINT;
 use crate::config::Mem;
@@ -57,7 +57,7 @@ pub(crate) fn mem_bind(env: &Env) -> MemBind {
     }
 }
 
-/// Whether the user has Slurm print each task's mask, with `--cpu-bind=verbose`.
+/// Whether the user has Slurm print each task's CPU mask, with `--cpu-bind=verbose`.
 pub(crate) fn prints_masks(env: &Env) -> bool {
     let value = env.get("SLURM_CPU_BIND").map_or("", String::as_str);
     value
@@ -65,10 +65,11 @@ pub(crate) fn prints_masks(env: &Env) -> bool {
         .any(|word| word == "verbose" || word == "v")
 }
 
-/// The union of the masks that task/affinity gave the tasks, from a task's variables.
+/// The union of the CPU masks that task/affinity gave the tasks, from a task's variables.
 pub(crate) fn slurms_masks(env: &Env) -> Option<CpuSet> {
-    env.get("SLURM_CPU_BIND_TYPE")
-        .filter(|kind| kind.contains("mask_cpu"))?;
+    if !env.get("SLURM_CPU_BIND_TYPE")?.contains("mask_cpu") {
+        return None;
+    }
     let masks = env
         .get("SLURM_CPU_BIND_LIST")?
         .split(',')
@@ -98,19 +99,15 @@ pub(crate) fn binds_gpus(task_env: &Env) -> bool {
     value.is_some_and(|value| gpu_binding(value).is_some())
 }
 
-/// Whether Slurm may give tasks their GPUs otherwise than evenly: by nearness or by a list.
+/// Whether Slurm may give the tasks their GPUs unevenly, because it goes by nearness or by a list.
 pub(crate) fn gpus_may_be_uneven(env: &Env) -> bool {
     let kind = |name: &str| env.get(name).and_then(|value| gpu_binding(value));
-    match env.contains_key("SLURM_TRES_BIND") {
-        true => kind("SLURM_TRES_BIND").is_some_and(|kind| !["per_task", "single"].contains(&kind)),
-        // Before 23.02, `single` too goes by nearness.
-        false => {
-            kind(BINDING_HINT)
-                .or(kind("SLURM_GPU_BIND"))
-                .is_some_and(|kind| kind != "per_task")
-                || env.contains_key("SLURM_NTASKS_PER_GPU")
-        }
+    if env.contains_key("SLURM_TRES_BIND") {
+        return kind("SLURM_TRES_BIND").is_some_and(|kind| !["per_task", "single"].contains(&kind));
     }
+    // Before 23.02, `single` too goes by nearness.
+    let binding = kind(BINDING_HINT).or(kind("SLURM_GPU_BIND"));
+    binding.is_some_and(|kind| kind != "per_task") || env.contains_key("SLURM_NTASKS_PER_GPU")
 }
 
 #[cfg(test)]

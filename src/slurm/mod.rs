@@ -1,4 +1,4 @@
-//! All that knows Slurm: a step's variables and flags, its cgroups, and Slurm's files and commands.
+//! Everything that knows about Slurm: a step's variables, flags and cgroups, and Slurm's files and commands.
 #![forbid(unsafe_code)]
 
 pub mod cgroup;

@@ -7,23 +7,29 @@ use std::{fs, io};
 use super::conf::user_id;
 
 const STICKY: u32 = 0o1000;
-/// As in Linux.
+/// The most symbolic links that are followed in one path, as in Linux.
 const MOST_LINKS: usize = 40;
 
 /// The first directory, link or file on the way to `path` that root must not trust, and why. It is
 /// an error if nothing is there.
 pub fn check_ownership(path: &Path) -> io::Result<Option<(PathBuf, String)>> {
     let parts = |path: &Path| Vec::from_iter(path.iter().rev().map(PathBuf::from));
-    let (mut pending, mut reached) = (parts(&std::path::absolute(path)?), PathBuf::new());
-    let (mut fault, mut links, mut in_sticky) = (None, 0, false);
+    let mut pending = parts(&std::path::absolute(path)?);
+    let mut reached = PathBuf::new();
+    let mut fault = None;
+    let mut links = 0;
+    let mut in_sticky = false;
     while let Some(part) = pending.pop() {
         // `reached` has no link in it, so `..` is its parent.
-        match part == Path::new("..") {
-            true => drop(reached.pop()),
-            false => reached.push(part),
+        if part == Path::new("..") {
+            reached.pop();
+        } else {
+            reached.push(part);
         }
         let found = fs::symlink_metadata(&reached)?;
-        let (owner, mode, is_link) = (found.uid(), found.mode(), found.is_symlink());
+        let owner = found.uid();
+        let mode = found.mode();
+        let is_link = found.is_symlink();
         // In a sticky directory such as /tmp, others can replace only what they own.
         let is_sticky = found.is_dir() && mode & STICKY != 0;
         let why = if mode & 0o022 != 0 && !is_sticky && !is_link {
@@ -38,7 +44,11 @@ pub fn check_ownership(path: &Path) -> io::Result<Option<(PathBuf, String)>> {
         } else {
             None
         };
-        fault = fault.or(why.map(|why| (reached.clone(), why)));
+        if fault.is_none()
+            && let Some(why) = why
+        {
+            fault = Some((reached.clone(), why));
+        }
         if !is_link {
             in_sticky = is_sticky;
         } else if links == MOST_LINKS {

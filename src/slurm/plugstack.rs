@@ -7,7 +7,7 @@ use super::{conf_lines, conf_path, conf_value};
 use crate::config::Arguments;
 use crate::sys::calls;
 
-/// Ends a loop of includes.
+/// How deep includes may nest. This also ends a loop of includes.
 const DEEPEST: u32 = 4;
 
 /// A line that loads a plugin.
@@ -31,7 +31,7 @@ impl Entry {
     }
 }
 
-/// Every plugin's line.
+/// The contents of plugstack.conf and of the files that it includes.
 #[derive(Debug, Default)]
 pub struct Plugstack {
     /// The top file.
@@ -45,7 +45,7 @@ pub struct Plugstack {
 }
 
 impl Plugstack {
-    /// That of the Slurm on this host. It is empty where there is none.
+    /// Reads the plugstack.conf of the Slurm on this host. The result is empty if there is none.
     pub fn of_this_host() -> Self {
         let Some(conf) = conf_path() else {
             return Self::default();
@@ -65,7 +65,7 @@ impl Plugstack {
         stack
     }
 
-    /// The arguments that the plugin would follow. A bad one disables it, but the other programs
+    /// The arguments that the plugin would follow. A bad argument disables the plugin, but the other programs
     /// still take the TOML's path from the line.
     pub fn arguments(&self) -> Arguments {
         let Some(entry) = self.entries.iter().find(|entry| entry.is_ours()) else {
@@ -85,7 +85,10 @@ impl Plugstack {
         let text = match fs::read(file) {
             Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return,
-            Err(error) => return self.unreadable.push((file.to_owned(), error)),
+            Err(error) => {
+                self.unreadable.push((file.to_owned(), error));
+                return;
+            }
         };
         for line in text.lines() {
             let uncommented = line.split('#').next().unwrap_or("");

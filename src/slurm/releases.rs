@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-/// A Slurm release: a year and a month. Slurm loads a plugin only if it declares the same two.
+/// A Slurm release: a year and a month. Slurm loads a plugin only if the plugin declares Slurm's own release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub u32, pub u32);
 
@@ -48,8 +48,10 @@ impl Release {
 
     /// The checked release whose `slurm_api_version()` returns this.
     pub fn of_api(version: i64) -> Option<Self> {
-        let mut checked = CHECKED.into_iter();
-        checked.find_map(|(release, api)| (i64::from(api) == version >> 16).then_some(release))
+        let (release, _) = CHECKED
+            .into_iter()
+            .find(|&(_, api)| i64::from(api) == version >> 16)?;
+        Some(release)
     }
 
     /// The release that a later `slurm_api_version()` should mean. Slurm has raised that number by
@@ -102,26 +104,27 @@ impl Release {
     }
 }
 
-/// What the plugin is to the Slurm that loads it.
+/// How the plugin behaves under the Slurm that loads it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PluginState {
     /// It declares this release, and does its work.
     Active(Release),
-    /// It declares this release, which is later than it knows, and only accepts its option.
+    /// It declares this release, which is later than any that it knows, and does nothing but accept its option.
     Passive(Release),
 }
 
 impl PluginState {
-    /// `api` is Slurm's `slurm_api_version()`. `ask` tells Slurm's release at more cost, and is
-    /// called only if `api` does not. If neither does, a guess is declared: when it is wrong, Slurm
-    /// declines the plugin, just as for `None`.
+    /// `api` is Slurm's `slurm_api_version()`. `ask` is a more expensive way to find Slurm's release, and is
+    /// called only if `api` does not tell the release. If neither tells it, the plugin declares a guess. If the
+    /// guess is wrong, Slurm declines the plugin, just as it does when this returns `None`.
     pub fn of(
         pinned: Option<Release>,
         api: Option<i64>,
         ask: impl FnOnce() -> Option<Release>,
     ) -> Option<Self> {
         let checked = api.and_then(Release::of_api);
-        let is_later = api.is_none_or(|api| api >> 16 > CHECKED[CHECKED.len() - 1].1.into());
+        let (_, newest_api) = CHECKED[CHECKED.len() - 1];
+        let is_later = api.is_none_or(|api| api >> 16 > i64::from(newest_api));
         let host = if is_later {
             ask().or(api.and_then(Release::expected_for_api))
         } else {

@@ -1,8 +1,8 @@
 //! Whether srun has to search its command: only if the step may have GPUs and may be placed.
 //!
-//! srun must decide before Slurm has made the step. If it is wrong, the node takes the step for
-//! unread. That harms no job under `auto`, but `near` and `strict` place such a step, so under
-//! those a doubt is settled by searching.
+//! srun must decide before Slurm has made the step. If srun wrongly skips the search, the node treats the step as
+//! unread. That harms no job under `auto`. But `near` and `strict` place an unread step, so under those modes
+//! srun searches whenever it is in doubt.
 
 use super::JOB_SPEC;
 use super::srun::{self, Component};
@@ -24,10 +24,10 @@ const GPU_VARIABLES: [&str; 11] = [
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
 ];
 
-/// Those whose value may name a GPU.
+/// The variables whose value may name a GPU.
 const RESOURCE_VARIABLES: [&str; 3] = ["SLURM_GRES", "SLURM_STEP_GRES", "SLURM_TRES_PER_TASK"];
 
-/// An srun, as it knows itself before it has asked for its step.
+/// What srun knows before it has asked Slurm for its step.
 #[derive(Clone, Copy)]
 pub struct Srun<'a> {
     /// Its arguments, of which the first is its own name.
@@ -36,7 +36,7 @@ pub struct Srun<'a> {
     pub env: &'a Env,
     /// The plugin's arguments on its host.
     pub arguments: &'a Arguments,
-    /// The user's words.
+    /// The user's SPEC.
     pub spec: Option<&'a Spec>,
 }
 
@@ -99,7 +99,7 @@ impl Srun<'_> {
                 .map(|it| mode(it.spec()))
                 .fold(mode(None), Mode::max),
         };
-        // Which of these apply is for the node to find.
+        // Only the node can tell which of these tables' entries apply, so all of them count here.
         let others = [qos, accounts, users]
             .into_iter()
             .flat_map(|table| table.values());

@@ -1,6 +1,6 @@
-//! What only srun's own arguments tell, and the variables that carry it to the nodes.
+//! Facts that only srun's own arguments tell, and the variables, called hints, that carry them to the nodes.
 //!
-//! Their `SLURM` prefix gets them through `--export=NONE`.
+//! The variables' names start with `SLURM`, so that `--export=NONE` does not drop them.
 
 use std::collections::BTreeMap;
 
@@ -43,11 +43,13 @@ const SHORT_OPTIONS: [(char, &str); 4] = [
     ('G', "gpus"),
     ('p', "partition"),
 ];
-/// The short options that take no value, and those that take one only if it is attached.
-const SHORT_FLAGS: [&str; 2] = ["EHOQVXZhlsuv", "IKk"];
+/// The short options that take no value.
+const SHORT_FLAGS: &str = "EHOQVXZhlsuv";
+/// The short options that take a value only if it is attached.
+const SHORT_WITH_OPTIONAL_VALUE: &str = "IKk";
 
 /// The hints for srun's arguments, of which the first is its own name. `overlap` is srun's own
-/// `SLURM_OVERLAP`. Each has its value, and the number of words that follow its option.
+/// `SLURM_OVERLAP`. Each hint comes with its value, and with the number of words that follow its option.
 pub fn hints(arguments: &[String], overlap: Option<&str>) -> BTreeMap<String, (String, usize)> {
     let mut hints = BTreeMap::new();
     let is_set = |value: &str| {
@@ -62,7 +64,7 @@ pub fn hints(arguments: &[String], overlap: Option<&str>) -> BTreeMap<String, (S
     {
         let abbreviates =
             |option: &str, least: usize| option.starts_with(name) && name.len() >= least;
-        let hint = match value {
+        let (hint, hint_value) = match value {
             Some(value) if abbreviates("gpu-bind", 5) => (BINDING_HINT, value),
             Some(_) if abbreviates("accel-bind", 4) => (BINDING_HINT, "closest"),
             _ if abbreviates("external-launcher", 5) => (LAUNCHER_HINT, "yes"),
@@ -71,8 +73,8 @@ pub fn hints(arguments: &[String], overlap: Option<&str>) -> BTreeMap<String, (S
             _ => continue,
         };
         // A binding that one option asks for is not undone by another's `none`.
-        if !["none", "yes"].contains(&hint.1) || !hints.contains_key(hint.0) {
-            hints.insert(hint.0.into(), (hint.1.into(), words_after));
+        if !["none", "yes"].contains(&hint_value) || !hints.contains_key(hint) {
+            hints.insert(hint.into(), (hint_value.into(), words_after));
         }
     }
     // The components share the hints, and a step wrongly taken to overlap would share its cores.
@@ -82,7 +84,7 @@ pub fn hints(arguments: &[String], overlap: Option<&str>) -> BTreeMap<String, (S
     hints
 }
 
-/// The value of a long option, if it stands before the command.
+/// The value of a long option, if the option comes before the command.
 pub fn long_option<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
     components(arguments).next()?.value(name)
 }
@@ -92,7 +94,7 @@ pub fn command(arguments: &[String]) -> &[String] {
     components(arguments).next().map_or(&[], |it| it.command)
 }
 
-/// One component of a step. All but a heterogeneous step have one.
+/// One component of a step. Only a heterogeneous step has more than one.
 pub(super) struct Component<'a> {
     /// The long options and [`SHORT_OPTIONS`] before the command, each with its value and the number of words after it.
     pub options: Vec<(&'a str, Option<&'a str>, usize)>,
@@ -107,14 +109,15 @@ impl<'a> Component<'a> {
     /// How many words the node is told that the command has. `--multi-prog` adds its file's text.
     pub fn words_on_node(&self) -> usize {
         let is_multi_prog = |name: &str| name.len() > 1 && "multi-prog".starts_with(name);
-        match self.options.iter().any(|(name, ..)| is_multi_prog(name)) {
-            true => self.command.len() + 1,
-            false => self.command.len(),
+        if self.options.iter().any(|(name, ..)| is_multi_prog(name)) {
+            self.command.len() + 1
+        } else {
+            self.command.len()
         }
     }
 }
 
-/// A lone colon starts the next component.
+/// Splits srun's arguments into components. A lone colon starts the next component.
 pub(super) fn components(arguments: &[String]) -> impl Iterator<Item = Component<'_>> {
     let words = arguments.get(1..).unwrap_or_default();
     words.split(|word| word == ":").map(component)
@@ -130,10 +133,11 @@ fn component(all: &[String]) -> Component<'_> {
         // An unknown option is some plugin's, and may have no value.
         let mut value = || words.next_if(|next| !next.starts_with("--"));
         let Some(long) = word.strip_prefix("--") else {
-            let rest = word[1..].trim_start_matches(|letter| SHORT_FLAGS[0].contains(letter));
-            let value = match rest.len() == 1 && !SHORT_FLAGS[1].contains(rest) {
-                true => value(),
-                false => rest.get(1..),
+            let rest = word[1..].trim_start_matches(|letter| SHORT_FLAGS.contains(letter));
+            let value = if rest.len() == 1 && !SHORT_WITH_OPTIONAL_VALUE.contains(rest) {
+                value()
+            } else {
+                rest.get(1..)
             };
             let known = SHORT_OPTIONS
                 .iter()

@@ -20,7 +20,7 @@ pub const JOB_SPEC: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_affinity_gpu_aff
 /// The variable in which the plugin passes srun's own SPEC to the step's programs.
 pub const STEP_SPEC: &str = "SLURM_GPU_AFFINITY_SPEC";
 
-/// All that [`grants_gpus`] reads.
+/// All the variables that [`grants_gpus`] reads.
 pub const GPU_VARIABLES: [&str; 4] = [
     "SLURM_GPUS_ON_NODE",
     "SLURM_SHARDS_ON_NODE",
@@ -94,7 +94,7 @@ impl Step {
         }
     }
 
-    /// Its job, but for the user's name, which no variable is trusted with.
+    /// The step's job, as its variables describe it. The user's name is left out, since no variable is trusted for it.
     pub fn job_by_variables(&self) -> Job {
         Job {
             id: Some(self.job),
@@ -112,7 +112,7 @@ impl Step {
         self.env.contains_key(CHILDREN_HINT)
     }
 
-    /// Whether it keeps to Slurm's cores because its job's script binds itself. A later step of that
+    /// Whether the step keeps Slurm's cores because its job's script binds itself. A later step of that
     /// script may name the cores that a trade would take.
     pub fn spares_siblings(&self, settings: &Settings) -> bool {
         !settings.mode.is_hard() && self.env.contains_key(JOB_BINDS)
@@ -133,13 +133,13 @@ impl Step {
     }
 
     /// Whether `auto` leaves the order of the CPUs to a `--distribution` that the user typed.
-    pub(super) fn distribution_stands(&self, settings: &Settings) -> bool {
+    pub(super) fn keeps_distribution(&self, settings: &Settings) -> bool {
         let is_typed =
             matches!(self.kind, StepType::Srun(_)) && flags::cpu_distribution(&self.env).is_some();
         is_typed && !settings.mode.is_hard()
     }
 
-    /// Whether Slurm may have bound GPUs to each task, so that none can tell its siblings'.
+    /// Whether Slurm may have bound GPUs to each task, so that no task can tell the other tasks' GPUs by itself.
     pub fn needs_gpu_exchange(&self, task_env: &Env) -> bool {
         let hinted = self
             .env
@@ -149,7 +149,7 @@ impl Step {
     }
 
     /// The planner's request, given each task's GPUs and CPUs, and the step's cpuset. `task_env` is
-    /// empty before the tasks have theirs.
+    /// empty if the tasks have no variables of their own yet.
     pub fn plan_request(
         &self,
         gpus: Vec<Vec<GpuIndex>>,
@@ -158,8 +158,8 @@ impl Step {
         task_env: &Env,
     ) -> Request {
         let by_srun = matches!(self.kind, StepType::Srun(_));
-        // Without a cpuset only task/affinity's masks say what is the step's. They count only if
-        // the tasks really have them, since the variable can be inherited.
+        // Without a cpuset, only task/affinity's CPU masks say which CPUs are the step's. They count only if
+        // the tasks really have those masks, since the variable can be inherited.
         let masks = || {
             flags::slurms_masks(task_env).filter(|masks| by_srun && *masks == held.iter().collect())
         };
@@ -185,15 +185,17 @@ impl Step {
             need: self.need(),
             role: self.role(),
             handling: CommandKind::Plain,
-            cpu_bind: match (by_srun, forced_none) {
-                (false, _) => CpuBind::Unset,
+            cpu_bind: if !by_srun {
+                CpuBind::Unset
+            } else if forced_none {
                 // Slurm does this for the daemons of an MPI launcher.
-                (true, true) => CpuBind::Unbound,
-                (true, false) => flags::cpu_bind(&self.env),
+                CpuBind::Unbound
+            } else {
+                flags::cpu_bind(&self.env)
             },
             mem_bind: match flags::mem_bind(&self.env) {
                 MemBind::Unset if self.has_forced_mem_bind(task_env) => MemBind::Unset,
-                // sbatch's shows only in the task's variables.
+                // A `--mem-bind` that was given to sbatch shows only in the task's variables.
                 MemBind::Unset => flags::mem_bind(task_env),
                 given => given,
             },
@@ -201,14 +203,18 @@ impl Step {
         }
     }
 
-    /// Unsets what Slurm said of a binding that no longer holds, or that a script inherited.
+    /// Unsets Slurm's variables about a CPU binding, if the task was moved or a script only inherited them.
     pub fn stale_binding(&self, moved: bool) -> Changes {
         let stale = match self.kind {
-            // Slurm writes all four variables. `SLURM_CPU_BIND` alone is the user's wish for sruns.
+            // Slurm writes all four variables. If only `SLURM_CPU_BIND` is set, the user set it for later sruns.
             StepType::Batch | StepType::Interactive => self.env.contains_key("SLURM_CPU_BIND_TYPE"),
             _ => moved,
         };
-        env::unset(env::CPU_BIND.into_iter().filter(|_| stale))
+        if stale {
+            env::unset(env::CPU_BIND)
+        } else {
+            Changes::new()
+        }
     }
 
     /// Later releases give an interactive step and an MPI launcher's daemons `--mem-bind=none`.
@@ -220,8 +226,11 @@ impl Step {
 
     /// Unsets a `--mem-bind` of Slurm's own, which `exec` and a nested srun would take for the user's.
     pub(crate) fn forced_mem_bind(&self, task_env: &Env) -> Changes {
-        let is_forced = self.has_forced_mem_bind(task_env);
-        env::unset(env::MEM_BIND.into_iter().filter(|_| is_forced))
+        if self.has_forced_mem_bind(task_env) {
+            env::unset(env::MEM_BIND)
+        } else {
+            Changes::new()
+        }
     }
 
     /// How many GPUs Slurm gave the step on this node.
@@ -229,7 +238,7 @@ impl Step {
         count(&self.env, "SLURM_GPUS_ON_NODE")
     }
 
-    /// Has the step count as one that was given all the node's GPUs. Its programs see no change.
+    /// Treats the step as if Slurm had given it all the node's GPUs. The step's programs see no change.
     pub fn take_all_gpus(&mut self, node: &Node) {
         // As in Slurm's count, the tiles of a card are one.
         let cards = (node.gpus.iter()).map(|gpu| (gpu.pci.address, gpu.device_file()));
@@ -237,7 +246,7 @@ impl Step {
         self.env.insert("SLURM_GPUS_ON_NODE".into(), count);
     }
 
-    /// Whether Slurm gave its job at least as many CPUs here as the node has.
+    /// Whether Slurm gave the step's job at least as many CPUs here as the node has.
     pub fn job_holds(&self, node_cpus: &CpuSet) -> bool {
         // A list such as `16(x2),8`. A step is not told which entry is this node's.
         let of_entry = |entry: &str| entry.split('(').next()?.parse::<usize>().ok();
@@ -247,22 +256,20 @@ impl Step {
     }
 
     fn need(&self) -> CpuRequest {
-        // A script's item is all of the job's CPUs. On 22.05 an srun's is 1 under `#SBATCH -c`.
-        let item = (matches!(self.kind, StepType::Srun(_)) && self.cpus_per_task > 1)
-            .then_some(self.cpus_per_task);
         let typed = count(&self.env, "SLURM_CPUS_PER_TASK");
-        match (
-            count(&self.env, "SLURM_CPUS_PER_GPU").filter(|_| typed.is_none()),
-            item.or(typed),
-        ) {
-            (Some(each), _) => {
-                CpuRequest::PerGpu(each * self.gpu_count().unwrap_or(1) / self.tasks.max(1))
-            }
-            (None, Some(cpus)) => CpuRequest::PerTask(cpus),
-            (None, None) => CpuRequest::Unstated,
+        if typed.is_none()
+            && let Some(each) = count(&self.env, "SLURM_CPUS_PER_GPU")
+        {
+            return CpuRequest::PerGpu(each * self.gpu_count().unwrap_or(1) / self.tasks.max(1));
         }
+        // For a script, `S_STEP_CPUS_PER_TASK` is all the job's CPUs. For an srun on 22.05, it is 1 under `#SBATCH -c`.
+        if matches!(self.kind, StepType::Srun(_)) && self.cpus_per_task > 1 {
+            return CpuRequest::PerTask(self.cpus_per_task);
+        }
+        typed.map_or(CpuRequest::Unstated, CpuRequest::PerTask)
     }
 
+    /// Whether the step runs the daemons of an MPI launcher.
     fn is_proxy(&self) -> bool {
         [LAUNCHER_HINT, "SLURM_EXTERNAL_LAUNCHER"]
             .iter()

@@ -1,4 +1,4 @@
-//! What root learns between the fork and the tasks' release, and tells them.
+//! What root learns about a step's CPUs while the forked tasks are held, and then tells the tasks.
 
 use std::path::PathBuf;
 
@@ -16,9 +16,9 @@ use crate::sys::{CpuSet, Env};
 pub struct StepCpus {
     /// The CPUs that Slurm gave each task.
     pub given: Vec<CpuSet>,
-    /// The CPUs that each has after any trade. Under `report`, those that it would have.
+    /// The CPUs that each task has after any trade. Under `report`, the CPUs that it would have.
     pub held: Vec<CpuSet>,
-    /// The step's cpuset, likewise, if Slurm set one.
+    /// The step's cpuset after any trade, if Slurm set one. Under `report`, the cpuset that it would have.
     pub cpuset: Option<CpuSet>,
     /// The job's cpuset, if Slurm set one.
     pub job: Option<CpuSet>,
@@ -30,12 +30,12 @@ pub struct StepCpus {
     pub tradable: Option<TradableCpus>,
     /// Whether the step's cpuset was rewritten.
     pub moved: bool,
-    /// Whether that was a trade of its own, or under `report` would have been.
+    /// Whether the step moved because it traded cores itself. Under `report`, whether it would have.
     pub traded: bool,
 }
 
 impl StepCpus {
-    /// Those of a step whose tasks have these masks, as Slurm made it.
+    /// The CPUs of a step as Slurm made it, given its tasks' CPU masks.
     pub fn as_given(masks: Vec<CpuSet>, cgroup: Option<&StepCgroup>) -> Self {
         Self {
             held: masks.clone(),
@@ -47,7 +47,7 @@ impl StepCpus {
         }
     }
 
-    /// Notes the node's CPUs, if nothing confines the step and they are all its job's.
+    /// Records the node's CPUs, if nothing confines the step and its job holds them all.
     pub fn note_whole_node(&mut self, step: &Step) {
         if self.cpuset.is_none() {
             self.whole_node = node_cpus().filter(|cpus| step.job_holds(cpus));
@@ -64,7 +64,7 @@ impl StepCpus {
         task_env: &Env,
     ) -> Request {
         let mut request = step.plan_request(gpus, &self.held, self.cpuset.as_ref(), task_env);
-        if request.cpu_bind == CpuBind::Unset && step.distribution_stands(settings) {
+        if request.cpu_bind == CpuBind::Unset && step.keeps_distribution(settings) {
             request.cpu_bind = CpuBind::Distribution;
         }
         if let Some(cpus) = &self.whole_node
@@ -79,9 +79,11 @@ impl StepCpus {
         }
     }
 
-    /// The job's CPUs that its other steps kept this one from.
+    /// The job's CPUs that this step could not take, because the job's other steps claim them.
     pub fn busy(&self) -> CpuSet {
-        let both = self.job.as_ref().zip(self.tradable.as_ref());
-        both.map_or_else(CpuSet::default, |(job, tradable)| job - &tradable.job)
+        match (&self.job, &self.tradable) {
+            (Some(job), Some(tradable)) => job - &tradable.job,
+            _ => CpuSet::default(),
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::{conf_lines, conf_pairs, conf_path, conf_value};
 /// A node with a GPU's driver has one of these.
 const SIGNS_OF_A_GPU: [&str; 3] = ["/proc/driver/nvidia", "/dev/kfd", "/dev/dri/renderD128"];
 
-/// Whether this node seems to have GPUs, and Slurm knows of none. Without GPUs, it opens no file.
+/// Whether this node seems to have GPUs, and Slurm knows of none. On a node without GPUs, this opens no file.
 pub fn has_unlisted_gpus() -> bool {
     if !SIGNS_OF_A_GPU.iter().any(|sign| Path::new(sign).exists()) {
         return false;
