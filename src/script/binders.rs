@@ -2,7 +2,7 @@
 
 use super::commands::{command, program};
 use super::finding::SignKind::{Binder, Exec, Mdrun, Ours, Unread};
-use super::signs::{Seen, choice};
+use super::signs::{FoundSign, choice};
 use super::statements::Syntax;
 use super::variables::{OUR_DEVICES, Variables, names};
 
@@ -47,7 +47,7 @@ const RUNTIMES: [(&str, &[&str]); 11] = [
     ("ch-run", &[]),
 ];
 
-/// Python's words that stand between an option and its value.
+/// Python's words that may come between an option and its value.
 const BEFORE_A_VALUE: [&str; 5] = ["f", "str", "os.environ", "os.environ.get", "os.getenv"];
 
 /// A program's options are looked for among this many of the words that follow it.
@@ -58,7 +58,7 @@ const REACH: usize = 64;
 pub(super) enum Effect {
     /// They are run.
     Runs,
-    /// They are kept in a shell's variable, and are seen again where that is used.
+    /// They are stored in a shell variable, and are searched again where the variable is used.
     Stores,
     /// They are printed. That counts only if they are a binder's command, which a caller may run.
     Prints,
@@ -75,14 +75,15 @@ pub(super) struct Statement<'a> {
 enum Binding<'a> {
     /// It sets none.
     No,
-    /// It sets those that these words start with.
+    /// It sets the CPUs that are named at the start of these words.
     To(&'a [String]),
     /// It depends on these words, whose values are not known.
     Maybe(&'a [String]),
 }
 
 impl Statement<'_> {
-    pub fn signs(&self, variables: &Variables) -> Vec<Seen> {
+    /// The signs in this statement's words.
+    pub fn signs(&self, variables: &Variables) -> Vec<FoundSign> {
         let words = self.words;
         let mut seen = Vec::new();
         if self.effect == Effect::Prints {
@@ -100,7 +101,7 @@ impl Statement<'_> {
                 name == *runtime && (verbs.is_empty() || has(rest, verbs))
             };
             if name == "gpu-affinity" && has(rest, &["exec"]) {
-                // It replaces the CPUs that it is started on.
+                // `exec` replaces the CPUs that it is started on, so the statement's earlier signs do not count.
                 seen = [Ours, Exec]
                     .map(|kind| (kind, "it uses gpu-affinity exec".into()))
                     .into();
@@ -120,13 +121,14 @@ impl Statement<'_> {
         seen
     }
 
+    /// The words after this position, up to [`REACH`] of them.
     fn after(&self, at: usize) -> &[String] {
         let rest = &self.words[at + 1..];
         &rest[..rest.len().min(REACH)]
     }
 
     /// The sign of the word at this position, if it is a program that binds.
-    fn binder(&self, at: usize, variables: &Variables) -> Option<Seen> {
+    fn binder(&self, at: usize, variables: &Variables) -> Option<FoundSign> {
         let (name, rest) = (program(&self.words[at]), self.after(at));
         let binding = match name {
             "numactl" => self.numactl(rest),
@@ -145,16 +147,19 @@ impl Statement<'_> {
             Binding::Maybe(words) if self.effect != Effect::Prints => words,
             Binding::Maybe(_) | Binding::No => return None,
         };
-        let is_value = |word: &&String| match word.starts_with('-') {
-            true => word.contains(|c: char| c.is_ascii_digit() || "=${".contains(c)),
-            false => !BEFORE_A_VALUE.contains(&word.as_str()),
+        let is_value = |word: &&String| {
+            if word.starts_with('-') {
+                word.contains(|c: char| c.is_ascii_digit() || "=${".contains(c))
+            } else {
+                !BEFORE_A_VALUE.contains(&word.as_str())
+            }
         };
         let cpus = words.iter().find(is_value);
         let is_ours = cpus.is_some_and(|word| variables.uses_ours(word));
         Some(choice(Binder, format!("{name} sets CPUs"), is_ours))
     }
 
-    /// Whether a word may turn out to be options. In a program, any may be a variable's name.
+    /// Whether a word may expand to options. In a program, any word may be a variable's name.
     fn is_unknown(&self, word: &str) -> bool {
         self.syntax == Syntax::Program || (word.contains(['$', '{']) && !word.contains('/'))
     }
@@ -180,10 +185,10 @@ impl Statement<'_> {
                 short.len() == 1
             } else {
                 let is_command = has_options && ["$@", "$*", "${@}"].contains(&word.as_str());
-                return match self.is_unknown(word) && !is_command {
-                    true => Binding::Maybe(words),
-                    false => Binding::No,
-                };
+                if self.is_unknown(word) && !is_command {
+                    return Binding::Maybe(words);
+                }
+                return Binding::No;
             };
             words = match rest {
                 [_value, after @ ..] if takes_value => after,
@@ -191,9 +196,10 @@ impl Statement<'_> {
             };
             has_options = true;
         }
-        match has_options && self.effect == Effect::Stores {
-            true => Binding::No,
-            false => Binding::Maybe(words),
+        if has_options && self.effect == Effect::Stores {
+            Binding::No
+        } else {
+            Binding::Maybe(words)
         }
     }
 
@@ -244,9 +250,10 @@ fn hwloc_bind(words: &[String]) -> Binding<'_> {
         &["--get", "-e", "--get-last-cpu-location", "--version"],
     );
     let only_memory = own.first().is_some_and(|it| it == "--membind") && !has(own, &["--cpubind"]);
-    match asks || only_memory {
-        true => Binding::No,
-        false => Binding::Maybe(own),
+    if asks || only_memory {
+        Binding::No
+    } else {
+        Binding::Maybe(own)
     }
 }
 
@@ -255,8 +262,9 @@ fn is_mdrun(name: &str) -> bool {
         || (name.starts_with("mdrun_mpi") && !name.contains('.'))
 }
 
-/// By default mdrun pins its threads, but only if it finds its mask untouched.
-fn mdrun_pins(words: &[String]) -> Option<Seen> {
+/// The sign of an mdrun with these arguments. By default mdrun pins its threads, but only if it finds its
+/// CPU mask untouched.
+fn mdrun_pins(words: &[String]) -> Option<FoundSign> {
     let pin = words
         .windows(2)
         .take(4 * REACH)
@@ -280,7 +288,7 @@ fn binding_flag<'a>(word: &'a str, rest: &'a [String]) -> Option<(&'a str, &'a s
     }
     let lower = value.to_ascii_lowercase();
     let binds = match flag.replace(['-', '_'], "").as_str() {
-        // PALS. srun's option of that name has no such value, and stands by itself.
+        // This is PALS's option. srun's option of the same name has no such value, and is left as it is anyway.
         "cpubind" => lower.trim_start_matches("verbose,").starts_with("list:"),
         // Open MPI binds each rank to so many cores, or to those of the list.
         "mapby" => lower

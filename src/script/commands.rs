@@ -12,14 +12,14 @@ const LANGUAGE_ENDINGS: [&str; 5] = ["py", "pl", "jl", "rb", "R"];
 /// Python's options that take no value, and so may share a word with `-m`.
 const PYTHON_FLAGS: [char; 9] = ['u', 'B', 'E', 'I', 'O', 'P', 's', 'S', 'q'];
 
-/// The shell's words that stand before a statement's command.
+/// The shell's words that may come before a statement's command.
 #[rustfmt::skip]
 const KEYWORDS: [&str; 17] = [
     "if", "then", "elif", "else", "while", "until", "do", "{", "!", "command", "eval", "export",
     "local", "declare", "readonly", "nohup", "setsid",
 ];
 
-/// Programs that stand there too, each with its options that take the next word as their value.
+/// Programs that may come before the command too, each with its options that take the next word as their value.
 const PREFIXES: [(&str, &[&str]); 6] = [
     ("env", &["-u", "--unset", "-C", "--chdir"]),
     ("exec", &["-a"]),
@@ -46,7 +46,7 @@ const MESSAGES: [&str; 11] = [
     "option", "ArgumentParser",
 ];
 
-/// The last part of a path, also where a variable or an option is given it.
+/// The last part of a path, even if the path is the value in `NAME=path` or `--option=path`.
 pub(super) fn program(word: &str) -> &str {
     word.rsplit(['/', '=']).next().unwrap_or(word)
 }
@@ -59,7 +59,7 @@ fn standard_name(word: &str) -> &str {
     in_system.unwrap_or(word)
 }
 
-/// The position of a statement's command, or its length if it has none.
+/// The position of a statement's command, or the number of its words if it has no command.
 pub(super) fn command(words: &[String]) -> usize {
     let mut value_options: &[&str] = &[];
     let mut rest = words.iter().enumerate();
@@ -85,7 +85,7 @@ pub(super) fn command(words: &[String]) -> usize {
     words.len()
 }
 
-/// The arguments of a statement that runs none of them, as `echo` does not.
+/// The arguments of a statement that runs none of them, such as `echo`. `None` for any other statement.
 pub(super) fn inert_arguments(words: &[String], syntax: Syntax) -> Option<&[String]> {
     let (before, rest) = words.split_at(command(words));
     let (name, arguments) = rest.split_first()?;
@@ -120,7 +120,8 @@ pub(super) enum Source {
     Input,
 }
 
-/// `None` if the first word is no interpreter, or has its commands as an option.
+/// Where the interpreter in the first word gets its commands. `None` if the first word is not an interpreter,
+/// or if an option gives the commands.
 pub(super) fn source(words: &[String]) -> Option<Source> {
     let name = program(words.first()?);
     let is_shell = SHELLS.contains(&name) || ["source", "."].contains(&name);
@@ -140,7 +141,10 @@ pub(super) fn source(words: &[String]) -> Option<Source> {
             (false, _) if is_module || letters.ends_with(['c', 'e', 'm']) => {
                 return None;
             }
-            (true, Some('o' | 'O')) | (false, Some('X' | 'W' | 't' | 'p')) => drop(rest.next()),
+            (true, Some('o' | 'O')) | (false, Some('X' | 'W' | 't' | 'p')) => {
+                // The next word is this option's value.
+                rest.next();
+            }
             _ => {}
         }
     }
@@ -157,9 +161,8 @@ pub(super) fn syntax_by_name(name: &str) -> Option<Syntax> {
         ending if SHELLS.contains(&ending) || SHELL_ENDINGS.contains(&ending) => {
             Some(Syntax::Shell)
         }
-        ending => LANGUAGE_ENDINGS
-            .contains(&ending)
-            .then_some(Syntax::Program),
+        ending if LANGUAGE_ENDINGS.contains(&ending) => Some(Syntax::Program),
+        _ => None,
     }
 }
 
@@ -167,13 +170,14 @@ pub(super) fn syntax_by_name(name: &str) -> Option<Syntax> {
 pub(super) fn syntax_by_head(head: &str) -> Option<Syntax> {
     let line = head.trim_start_matches('\u{feff}').lines().next()?;
     let mut words = line.strip_prefix("#!")?.split_whitespace();
-    Some(match words.any(|word| is_language(program(word))) {
-        true => Syntax::Program,
-        false => Syntax::Shell,
-    })
+    if words.any(|word| is_language(program(word))) {
+        Some(Syntax::Program)
+    } else {
+        Some(Syntax::Shell)
+    }
 }
 
-/// Whether a file is one of pyenv's or a like tool's, which only starts the program of its name.
+/// Whether a file is a shim of pyenv or a similar tool, which only starts the program of the same name.
 pub(super) fn is_shim(path: &Path) -> bool {
     path.parent().is_some_and(|it| it.ends_with("shims"))
 }

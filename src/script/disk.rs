@@ -12,25 +12,26 @@ use super::files::{Entry, ScriptFiles};
 use super::finding::{CommandSigns, SignKind};
 use crate::sys::child::{self, Child};
 
-/// With the time to start and end the child, a launch waits a second at most.
+/// The search's timeout. With the time to start and end the child, a launch waits a second at most.
 pub const PATIENCE: Duration = Duration::from_millis(900);
 
-/// This process's files.
+/// The real files, as this process sees them.
 #[derive(Debug, Clone, Copy)]
 pub struct Disk;
 
 impl ScriptFiles for Disk {
     fn entry(&self, path: &Path) -> Option<Entry> {
-        let found = fs::metadata(real_path(path)?)
-            .ok()
-            .filter(|found| !found.is_dir())?;
-        Some(match found.is_file() {
-            true => Entry::File {
+        let found = fs::metadata(real_path(path)?).ok()?;
+        if found.is_dir() {
+            None
+        } else if found.is_file() {
+            Some(Entry::File {
                 bytes: found.len(),
                 is_executable: found.permissions().mode() & 0o111 != 0,
-            },
-            false => Entry::Special,
-        })
+            })
+        } else {
+            Some(Entry::Special)
+        }
     }
 
     fn read(&self, path: &Path, bytes: usize) -> Option<Vec<u8>> {
@@ -46,8 +47,8 @@ impl ScriptFiles for Disk {
     }
 }
 
-/// The search works on text, where U+FFFD stands for bytes that are not UTF-8. A name that holds it
-/// means the one entry of its directory that reads the same.
+/// The path on disk for a path from the search. The search works on text, where U+FFFD replaces bytes that are not
+/// UTF-8. A name with U+FFFD in it means the one entry of its directory that gives the same text.
 fn real_path(path: &Path) -> Option<PathBuf> {
     let mut real = PathBuf::new();
     for part in path {
@@ -67,7 +68,7 @@ fn real_path(path: &Path) -> Option<PathBuf> {
     Some(real)
 }
 
-/// The same files in a child, which tells its parent each sign as it is seen.
+/// The real files, for a search in a child process. The child tells its parent each sign as soon as it is found.
 struct DiskInChild;
 
 impl ScriptFiles for DiskInChild {
@@ -84,6 +85,7 @@ impl ScriptFiles for DiskInChild {
     }
 }
 
+/// What the child tells its parent: the signs so far, or all the signs once the search has ended.
 #[derive(serde::Serialize, serde::Deserialize)]
 enum Progress {
     SoFar(CommandSigns),

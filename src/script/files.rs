@@ -20,10 +20,10 @@ pub enum Entry {
 
 /// The user's files.
 pub trait ScriptFiles {
-    /// `None` if there is nothing, or a directory.
+    /// What is at this path. `None` if there is nothing, or a directory.
     fn entry(&self, path: &Path) -> Option<Entry>;
     /// A regular file's first bytes.
     fn read(&self, path: &Path, bytes: usize) -> Option<Vec<u8>>;
-    /// Is told of each new sign at once, since the next file may never answer.
+    /// Receives the signs so far whenever a new one is found, since reading the next file may hang.
     fn keep(&self, _so_far: &CommandSigns) {}
 }

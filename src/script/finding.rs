@@ -1,4 +1,6 @@
-//! The signs that a search found, and the kind of step that they make under a mode.
+//! The signs that a search found, and the kind of step that follows from them under a mode.
+//!
+//! A sign is something in a step's command, scripts or variables that bears on its choice of CPUs or GPUs.
 
 use std::fmt;
 
@@ -81,6 +83,7 @@ pub struct KindDecision {
 /// A sign's text travels in a variable, so it is cut to this many characters.
 const MOST_CHARACTERS: usize = 200;
 
+/// The end of a text that is too long for a sign, or else the whole text.
 fn end_of(text: &str) -> String {
     match text.char_indices().nth_back(MOST_CHARACTERS) {
         Some((cut, _)) => format!("...{}", &text[cut..]),
@@ -130,7 +133,10 @@ impl CommandSigns {
         let is_hard = settings.mode.is_hard();
         let seen = |kind| self.get(kind).cloned();
         let circumstance = |holds: bool, what: &str| {
-            (holds && !is_hard).then(|| Sign {
+            if !holds || is_hard {
+                return None;
+            }
+            Some(Sign {
                 kind: SignKind::GpuMask,
                 what: what.into(),
                 place: None,
@@ -138,7 +144,13 @@ impl CommandSigns {
         };
         // mdrun leaves alone the CPUs that it is given.
         let mdrun_pins = !is_hard && self.get(SignKind::Ours).is_none();
-        let mdrun = || mdrun_pins.then(|| seen(SignKind::Mdrun)).flatten();
+        let mdrun = || {
+            if mdrun_pins {
+                seen(SignKind::Mdrun)
+            } else {
+                None
+            }
+        };
         let may_choose = step.tasks_share_gpus && settings.visible != Visible::Own;
         let sign = seen(SignKind::Binder)
             .or_else(mdrun)
@@ -146,7 +158,7 @@ impl CommandSigns {
             .or_else(|| seen(SignKind::GpuMask))
             .or_else(|| seen(SignKind::Ours))
             .or_else(|| seen(SignKind::Unread))
-            .or_else(|| circumstance(step.has_users_mask, "a GPU mask of yours lies over Slurm's"))
+            .or_else(|| circumstance(step.has_users_mask, "a GPU mask of yours overrides Slurm's"))
             .or_else(|| circumstance(may_choose, "it has more tasks than GPUs"));
         let handling = match sign.as_ref().map(|sign| sign.kind) {
             None | Some(SignKind::Ours | SignKind::Exec) => CommandKind::Plain,
@@ -175,9 +187,10 @@ impl KindDecision {
         let Some(sign) = &self.sign else {
             return "the command is plain: nothing in it sets CPUs or picks a GPU".into();
         };
-        let later = match settings.workers {
-            true => "; the watcher places each process once it holds a GPU",
-            false => "",
+        let later = if settings.workers {
+            "; the watcher places each process once it holds a GPU"
+        } else {
+            ""
         };
         match self.handling {
             CommandKind::Plain if matches!(sign.kind, SignKind::Ours | SignKind::Exec) => {

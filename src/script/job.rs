@@ -11,9 +11,9 @@ use super::statements::{Syntax, decode, lines, statements};
 use super::variables::{Variables, assignment};
 use crate::sys::Env;
 
-/// The job script is one of this many first words of a command, as in `bash -l job.sh`.
+/// The job script is looked for among this many first words of a command, as in `bash -l job.sh`.
 const FIRST_WORDS: usize = 8;
-/// A quoted text or an array that is still open after so many lines is taken for a stray sign.
+/// A quote or a parenthesis that is still open after this many lines is taken for a stray character.
 const MOST_JOINED: usize = 200;
 
 /// A shell script that has `#SBATCH` lines or runs srun.
@@ -68,7 +68,8 @@ fn shell_text(path: &Path, files: &dyn ScriptFiles) -> Option<String> {
 
 fn sruns(text: &str, start: Command) -> Vec<SrunLine> {
     let mut variables = Variables::new(start.env, LIMITS.bytes);
-    let (mut found, mut directory) = (Vec::new(), start.directory.to_owned());
+    let mut found = Vec::new();
+    let mut directory = start.directory.to_owned();
     for (number, line) in whole_lines(text) {
         // `NAME=(a b)` is cut into two statements.
         let mut array: Option<String> = None;
@@ -80,9 +81,10 @@ fn sruns(text: &str, start: Command) -> Vec<SrunLine> {
             }
             let (before, command) = words.split_at(commands::command(&words));
             for word in before.iter().filter(|word| assignment(word).is_some()) {
-                match word.ends_with('=') && line.contains(&format!("{word}(")) {
-                    true => array = Some(word.clone()),
-                    false => variables.assign(word),
+                if word.ends_with('=') && line.contains(&format!("{word}(")) {
+                    array = Some(word.clone());
+                } else {
+                    variables.assign(word);
                 }
             }
             match command {
@@ -105,10 +107,11 @@ fn sruns(text: &str, start: Command) -> Vec<SrunLine> {
     found
 }
 
-/// The script's lines, where a value or an srun that goes on within quotes or an array is one line.
+/// The script's lines. An assignment or an srun that spans lines inside quotes or an array is joined into one.
 fn whole_lines(text: &str) -> Vec<(usize, String)> {
     let lines = lines(text, Syntax::Shell);
-    let (mut whole, mut at) = (Vec::new(), 0);
+    let mut whole = Vec::new();
+    let mut at = 0;
     while let Some((number, line)) = lines.get(at) {
         let mut count = 1;
         if line.contains('=') || line.contains("srun") {
@@ -138,7 +141,9 @@ impl Nesting {
         let mut chars = line.chars();
         while let Some(c) = chars.next() {
             match (c, self.quote) {
-                ('\\', None | Some('"')) => drop(chars.next()),
+                ('\\', None | Some('"')) => {
+                    chars.next();
+                }
                 ('"' | '\'', None) => self.quote = Some(c),
                 (_, Some(quote)) if c == quote => self.quote = None,
                 ('(', None) => self.parentheses += 1,

@@ -1,8 +1,8 @@
 //! What a step's command will do with its CPUs and GPUs, as far as its text tells.
 //!
-//! [`scan`] reads the command line and the scripts that it names, and gives a [`CommandSigns`]. To take a
-//! plain step for one that binds itself costs little, since the watcher still helps. The reverse
-//! breaks the job, so every doubt is settled the first way.
+//! [`scan`] reads the command line and the scripts that it names, and gives a [`CommandSigns`]. To mistake a
+//! plain step for one that binds itself costs little, since the watcher still helps. The opposite mistake
+//! breaks the job, so a step in doubt is taken to bind itself.
 #![forbid(unsafe_code)]
 
 mod binders;

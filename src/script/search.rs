@@ -8,7 +8,7 @@ use super::binders::{self, Effect, Statement};
 use super::commands::{self, Source, is_quoted_command, known_end, syntax_by_head, syntax_by_name};
 use super::files::{Entry, ScriptFiles};
 use super::finding::{CommandSigns, SignKind};
-use super::signs::{self, Seen};
+use super::signs::{self, FoundSign};
 use super::statements::{Syntax, UNKNOWN, decode, lines, statements, substitutions};
 use super::variables::{OUR_CPUS, Variables, assignment, is_in_a_name};
 use crate::sys::Env;
@@ -40,10 +40,11 @@ pub const LIMITS: Limits = Limits {
 
 /// Enough of a file to tell a script from a binary.
 const HEAD_BYTES: usize = 256;
-/// An executable text without `#!` is taken for data if it is longer.
+/// An executable text without `#!` is taken for data if it is longer than this.
 const BARE_SCRIPT_BYTES: u64 = 64 << 10;
-/// Quoted commands within quoted commands.
+/// How deep quoted commands may nest.
 const MOST_QUOTING: usize = 4;
+/// The most directories that a relative path is tried in, and the most entries of `PYTHONPATH`.
 const MOST_DIRECTORIES: usize = 8;
 /// Linux's limit.
 const PATH_BYTES: usize = 4096;
@@ -109,6 +110,7 @@ pub fn scan_words(words: &[String]) -> CommandSigns {
     scan(command, &NoFiles)
 }
 
+/// The state of one search.
 struct Search<'a> {
     files: &'a dyn ScriptFiles,
     variables: Variables<'a>,
@@ -120,37 +122,38 @@ struct Search<'a> {
     searched: BTreeSet<PathBuf>,
     /// The paths at which there is nothing.
     absent: BTreeSet<OsString>,
+    /// What is left of each limit.
     left: Limits,
 }
 
-/// Where a statement stands.
+/// Where in the searched text a statement is.
 #[derive(Clone, Copy)]
 struct Position<'a> {
     /// The script and the line. `None` on the command line.
     place: Option<(&'a str, usize)>,
-    /// That of the file.
+    /// The syntax of the file.
     syntax: Syntax,
     /// How many quoted strings it is inside.
     quoting: usize,
-    /// What becomes of the innermost of those.
+    /// What becomes of the words of the innermost quoted string.
     effect: Effect,
 }
 
-/// How sure it is that a word names something that runs.
+/// How sure it is that a word names something that runs, from the least sure to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum WordRole {
     /// A bare word between two options, which is hardly ever a program.
     OptionValue,
-    /// It counts if the file looks like a script.
+    /// An argument, which is searched if its file looks like a script.
     Argument,
-    /// Any text that it names is a script.
+    /// A word that is run, so any text file that it names is a script.
     Run,
-    /// The same on the command line, where a file that is missing makes the step unread.
+    /// A word that is run from the command line itself. If its file is missing, the step is unread.
     Needed,
 }
 
 impl Search<'_> {
-    fn note(&mut self, seen: Vec<Seen>, at: Position) {
+    fn note(&mut self, seen: Vec<FoundSign>, at: Position) {
         for (kind, what) in seen {
             if self.finding.get(kind).is_none() {
                 self.finding.add(kind, &what, at.place);
@@ -163,7 +166,7 @@ impl Search<'_> {
         self.finding.add(SignKind::Unread, why, None);
     }
 
-    /// Takes from one of the limits. False if too little is left.
+    /// Takes `amount` from one of the limits. If too little is left, marks the step unread and returns false.
     fn spend(&mut self, limit: fn(&mut Limits) -> &mut usize, amount: usize) -> bool {
         let left = limit(&mut self.left);
         let has_enough = *left >= amount;
@@ -192,8 +195,8 @@ impl Search<'_> {
         self.note(signs::in_line(line, at.syntax, &self.variables), at);
     }
 
-    /// A line's statements. The output of its commands in `$(...)` is taken for the plugin's choice
-    /// if each of them is given that.
+    /// A line's statements. If every command in the line's `$(...)` uses one of the plugin's variables, their output
+    /// is taken to come from the plugin too.
     fn statements(&self, line: &str, syntax: Syntax) -> Vec<Vec<String>> {
         let mut all = statements(line, syntax);
         let commands = substitutions(line);
@@ -294,12 +297,16 @@ impl Search<'_> {
                 let is_value =
                     word.starts_with('-') || (previous.starts_with('-') && next.starts_with('-'));
                 let value = word.split_once('=').map_or(&word[..], |(_, value)| value);
-                match is_value && !is_script && !value.contains('/') {
-                    true => self.follow(value, WordRole::OptionValue),
-                    false => self.follow(value, WordRole::Argument),
-                }
+                let role = if is_value && !is_script && !value.contains('/') {
+                    WordRole::OptionValue
+                } else {
+                    WordRole::Argument
+                };
+                self.follow(value, role);
             }
-            takes_commands &= position < command || !word.ends_with(".py");
+            if position >= command && word.ends_with(".py") {
+                takes_commands = false;
+            }
         }
     }
 
@@ -317,6 +324,7 @@ impl Search<'_> {
         }
     }
 
+    /// Searches a quoted string as shell commands.
     fn quoted(&mut self, text: &str, at: Position) {
         let inside = Position {
             quoting: at.quoting + 1,
@@ -390,7 +398,7 @@ impl Search<'_> {
         }
     }
 
-    /// Searches a file if it is a script. `None` if there is none, and false if it cannot be read.
+    /// Searches a file if it is a script. Returns `None` if there is no such file, and false if it cannot be read.
     fn file(&mut self, path: &Path, role: WordRole) -> Option<bool> {
         if self.absent.contains(path.as_os_str()) || !self.spend(|left| &mut left.lookups, 1) {
             return None;
@@ -409,7 +417,7 @@ impl Search<'_> {
         let path: PathBuf = path.components().collect();
         let name = path.to_string_lossy();
         let by_name = syntax_by_name(&name);
-        // A data file is not opened, which could recall it from tape.
+        // A data file is not opened, since opening it could recall it from tape.
         let may_run = role > WordRole::Argument || is_executable || by_name.is_some();
         if !may_run || commands::is_shim(&path) || self.searched.contains(&path) {
             return Some(true);
@@ -417,15 +425,20 @@ impl Search<'_> {
         let Some(head) = self.files.read(&path, HEAD_BYTES) else {
             return Some(false);
         };
-        let is_bare = role > WordRole::Argument || bytes <= BARE_SCRIPT_BYTES;
-        let syntax = syntax_by_head(&decode(&head)).or(by_name);
-        let syntax = syntax.or(is_bare.then_some(Syntax::Shell));
         let is_binary = head.contains(&0) && !head.starts_with(b"#!");
-        let syntax = syntax.filter(|_| !is_binary);
-        Some(syntax.is_none_or(|syntax| self.script(&path, bytes, syntax)))
+        if is_binary {
+            return Some(true);
+        }
+        let may_be_bare_script = role > WordRole::Argument || bytes <= BARE_SCRIPT_BYTES;
+        let syntax = match syntax_by_head(&decode(&head)).or(by_name) {
+            Some(syntax) => syntax,
+            None if may_be_bare_script => Syntax::Shell,
+            None => return Some(true),
+        };
+        Some(self.script(&path, bytes, syntax))
     }
 
-    /// False if it cannot be read.
+    /// Reads a script and searches it. Returns false if it cannot be read.
     fn script(&mut self, path: &Path, bytes: u64, syntax: Syntax) -> bool {
         let wanted = self.left.bytes.min(bytes.try_into().unwrap_or(usize::MAX));
         if !self.spend(|left| &mut left.scripts, 1) {
@@ -445,6 +458,7 @@ impl Search<'_> {
         true
     }
 
+    /// Searches the text of a script or a function, line by line.
     fn text(&mut self, name: &str, text: &str, syntax: Syntax) {
         if !self.spend(|left| &mut left.depth, 1) {
             return;

@@ -7,8 +7,8 @@ use super::variables::{Variables, is_in_a_name};
 use crate::numbering::{CUDA, HIP, ORDINAL, ROCR, ZE};
 use crate::sys::Env;
 
-/// A sign, and a clause that says what was seen.
-pub(super) type Seen = (SignKind, String);
+/// The kind of a sign, and a clause that says what was seen.
+pub(super) type FoundSign = (SignKind, String);
 
 /// Whether a value of a variable makes a sign.
 type Test = fn(&str) -> bool;
@@ -44,14 +44,14 @@ const BINDING_VARIABLES: [(&str, Test); 9] = [
     ("SGLANG_SET_CPU_AFFINITY", is_on),
 ];
 
-/// The functions of Linux and NVML that bind their caller. To name one is a sign.
+/// The functions of Linux and NVML that bind their caller. Code that names one is a sign, even without a call.
 const SYSTEM_CALLS: [&str; 3] = [
     "sched_setaffinity",
     "pthread_setaffinity_np",
     "nvmlDeviceSetCpuAffinity",
 ];
 
-/// Those of psutil, libnuma and frameworks. These names are less certain, so only a call is a sign.
+/// The binding functions of psutil, libnuma and frameworks. These names are less certain, so only a call is a sign.
 const LIBRARY_CALLS: [&str; 9] = [
     ".cpu_affinity",
     "set_affinity",
@@ -86,15 +86,17 @@ pub fn openmp_binds(env: &Env) -> bool {
             .map_or(String::new(), |it| it.trim().to_ascii_lowercase())
     };
     let [bind, places, gomp, kmp] = OPENMP_VARIABLES.map(value);
-    let by_intels = [
+    let intel_bindings = [
         "compact", "scatter", "balanced", "explicit", "logical", "physical",
     ];
-    by_intels.iter().any(|kind| kmp.contains(kind))
-        || match bind.as_str() {
-            "false" => false,
-            "" => !(places.is_empty() && gomp.is_empty()),
-            _ => true,
-        }
+    if intel_bindings.iter().any(|kind| kmp.contains(kind)) {
+        return true;
+    }
+    match bind.as_str() {
+        "false" => false,
+        "" => !(places.is_empty() && gomp.is_empty()),
+        _ => true,
+    }
 }
 
 impl CommandSigns {
@@ -109,17 +111,18 @@ impl CommandSigns {
     }
 }
 
-/// The sign of something that chooses CPUs or a GPU. It is no sign of its kind if it takes that
-/// choice from the plugin's variables.
-pub(super) fn choice(kind: SignKind, what: String, is_ours: bool) -> Seen {
-    match is_ours {
-        true => (Ours, format!("{what} from a GPU_AFFINITY variable")),
-        false => (kind, what),
+/// The sign of something that chooses CPUs or a GPU. If it takes its choice from the plugin's variables, the
+/// sign is [`Ours`] in place of `kind`.
+pub(super) fn choice(kind: SignKind, what: String, is_ours: bool) -> FoundSign {
+    if is_ours {
+        (Ours, format!("{what} from a GPU_AFFINITY variable"))
+    } else {
+        (kind, what)
     }
 }
 
 /// The signs in a line of any language, without its comment.
-pub(super) fn in_line(line: &str, syntax: Syntax, variables: &Variables) -> Vec<Seen> {
+pub(super) fn in_line(line: &str, syntax: Syntax, variables: &Variables) -> Vec<FoundSign> {
     let mut seen = Vec::new();
     let is_ours = |value| variables.uses_ours(expression(value, syntax));
     for (name, arguments) in binding_calls(line) {
@@ -164,14 +167,16 @@ fn binding_calls(line: &str) -> Vec<(&'static str, &str)> {
                 .starts_with(['(', ')', ',', ';', '"', '\''])
                 || after.is_empty()
                 || after.starts_with(" as ");
-            calls.extend(is_code.then_some((name, after)));
+            if is_code {
+                calls.push((name, after));
+            }
         }
     }
     for name in LIBRARY_CALLS {
         for (before, after) in mentions(line, name) {
             let is_method = name.starts_with('.');
             let is_whole = is_method || !before.ends_with(char::is_alphanumeric);
-            // psutil's method only asks if it is given nothing.
+            // Without an argument, psutil's method only reads the affinity.
             let only_asks = is_method && after.starts_with("()");
             if is_whole && after.starts_with('(') && !only_asks {
                 calls.push((name.trim_start_matches('.'), after));
@@ -186,7 +191,7 @@ fn mentions<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, 
     (line.match_indices(name)).map(move |(at, _)| (&line[..at], &line[at + name.len()..]))
 }
 
-/// The start of each value that a line gives to a variable. To unset it is to give it nothing.
+/// The start of each value that a line gives to a variable. Unsetting the variable counts as an empty value.
 fn values_set<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     const QUOTES: [char; 3] = ['"', '\'', '\\'];
     let set = move |(before, after): (&'a str, &'a str)| {
@@ -219,7 +224,9 @@ fn values_set<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = &'a str>
                 .is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
         };
         let value = match rest.strip_prefix('=') {
-            Some(value) => Some(value).filter(|value| !value.starts_with('='))?,
+            // `==` is a comparison.
+            Some(value) if value.starts_with('=') => return None,
+            Some(value) => value,
             None if is_key || verbs.into_iter().any(is_verb) => rest,
             None => return None,
         };
@@ -229,15 +236,20 @@ fn values_set<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = &'a str>
     mentions(line, name).filter_map(set)
 }
 
-/// `None` for `$NAME` and `${NAME}`, which pass a value on or print it. For `${NAME:-default}` it
-/// is the default, but a GPU mask never has that, since Slurm has set it.
+/// The value, unless it is just the variable's own. `$NAME` and `${NAME}` give `None`, since they pass a value on
+/// or print it. `${NAME:-default}` gives the default. For a GPU mask it gives `None`, since Slurm has set the mask
+/// and the default is never used.
 fn unless_its_own<'a>(value: &'a str, name: &str) -> Option<&'a str> {
     let after = |start| value.strip_prefix(start)?.strip_prefix(name);
     match (after("$"), after("${")) {
         (Some(rest), _) if !rest.starts_with(is_in_a_name) => None,
         (_, Some(rest)) if rest.starts_with('}') => None,
         (_, Some(rest)) if rest.starts_with(":-") => {
-            Some(&rest[2..]).filter(|_| !GPU_MASKS.contains(&name))
+            if GPU_MASKS.contains(&name) {
+                None
+            } else {
+                Some(&rest[2..])
+            }
         }
         _ => Some(value),
     }

@@ -3,10 +3,10 @@
 //! This is looser than any language's grammar. Each line stands alone, so that a stray quote or a
 //! here-document cannot hide the rest of the file.
 
-/// Stands in a word for the output of a command, which is not known.
+/// The placeholder in a word for the output of a command, which is not known.
 pub(super) const UNKNOWN: &str = "$?";
 
-/// No more of a value or of a call's arguments is looked at.
+/// At most this many characters of a value or of a call's arguments are looked at.
 const VALUE_CHARACTERS: usize = 256;
 
 /// How a text is cut into words.
@@ -20,9 +20,10 @@ pub(super) enum Syntax {
 /// A file's text. Python also takes a carriage return alone for the end of a line.
 pub(super) fn decode(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
-    match text.contains('\n') {
-        true => text.into(),
-        false => text.replace('\r', "\n"),
+    if text.contains('\n') {
+        text.into()
+    } else {
+        text.replace('\r', "\n")
     }
 }
 
@@ -30,7 +31,8 @@ pub(super) fn decode(bytes: &[u8]) -> String {
 /// next, as is one that ends within a program's list of arguments. Docstrings are left out.
 pub(super) fn lines(text: &str, syntax: Syntax) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
-    let (mut continues, mut docstrings) = (false, Docstrings::default());
+    let mut continues = false;
+    let mut docstrings = Docstrings::default();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let previous = lines.last().map_or("", |(_, line)| line);
         if syntax == Syntax::Program && docstrings.hold(line, previous) {
@@ -72,14 +74,21 @@ impl Docstrings {
         let Some((quotes, is_docstring)) = self.0.or_else(opened) else {
             return false;
         };
-        let stays_open = self.0.is_some() == line.matches(quotes).count().is_multiple_of(2);
+        let was_open = self.0.is_some();
+        let has_even_quotes = line.matches(quotes).count().is_multiple_of(2);
+        let stays_open = if was_open {
+            has_even_quotes
+        } else {
+            !has_even_quotes
+        };
         self.0 = stays_open.then_some((quotes, is_docstring));
         is_docstring
     }
 }
 
 fn without_comment(line: &str) -> &str {
-    let (mut quote, mut previous) = (None, ' ');
+    let mut quote = None;
+    let mut previous = ' ';
     for (at, c) in line.char_indices() {
         match c {
             _ if previous == '\\' => {}
@@ -98,14 +107,15 @@ fn without_comment(line: &str) -> &str {
 /// One line's statements, with their quotes removed and without the files that they write to. A
 /// command in `$(...)` or backticks comes before the statement that holds it.
 pub(super) fn statements(line: &str, syntax: Syntax) -> Vec<Vec<String>> {
-    let (mut done, mut outer) = (Vec::new(), Vec::new());
+    let mut done = Vec::new();
+    let mut outer = Vec::new();
     let mut open = Statement::default();
     let mut chars = line.chars().peekable();
     while let Some(c) = chars.next() {
         let expands = syntax == Syntax::Shell && open.quote != Some('\'');
         let closes = open.closer == Some(c) && open.quote.is_none() && open.parentheses == 0;
         match c {
-            // As `printf` reads it.
+            // A quoted `\n` is a newline, as `printf` reads it.
             '\\' if open.quote.is_some() && chars.next_if_eq(&'n').is_some() => {
                 open.word.push('\n')
             }
@@ -131,7 +141,7 @@ pub(super) fn statements(line: &str, syntax: Syntax) -> Vec<Vec<String>> {
             _ if open.quote.is_some() => open.word.push(c),
             '>' if syntax == Syntax::Shell => {
                 while chars.next_if(|next| matches!(next, '>' | '&')).is_some() {}
-                // `2>`
+                // A single character before `>` is a file descriptor, as in `2>`.
                 if open.word.len() == 1 {
                     open.word.clear();
                 }
@@ -139,8 +149,11 @@ pub(super) fn statements(line: &str, syntax: Syntax) -> Vec<Vec<String>> {
                 open.skips_word = true;
             }
             ';' | '&' | '|' | '(' | ')' => {
-                open.parentheses += usize::from(c == '(');
-                open.parentheses = open.parentheses.saturating_sub(usize::from(c == ')'));
+                if c == '(' {
+                    open.parentheses += 1;
+                } else if c == ')' {
+                    open.parentheses = open.parentheses.saturating_sub(1);
+                }
                 // A call inside a list of arguments does not end the list.
                 match syntax {
                     Syntax::Shell => open.end(&mut done),
@@ -153,13 +166,16 @@ pub(super) fn statements(line: &str, syntax: Syntax) -> Vec<Vec<String>> {
         }
     }
     open.end(&mut done);
-    outer.iter_mut().rev().for_each(|it| it.end(&mut done));
+    for unclosed in outer.iter_mut().rev() {
+        unclosed.end(&mut done);
+    }
     done
 }
 
 /// The value, or the list in brackets, that a text starts with.
 pub(super) fn expression(text: &str, syntax: Syntax) -> &str {
-    let (mut depth, mut in_backticks) = (0, false);
+    let mut depth = 0;
+    let mut in_backticks = false;
     for (count, (at, c)) in text.char_indices().enumerate() {
         let separates = ";,&|".contains(c) || (syntax == Syntax::Shell && c.is_whitespace());
         match c {
@@ -196,9 +212,10 @@ struct Statement {
     words: Vec<String>,
     word: String,
     quote: Option<char>,
-    /// What ends it, if it is inside another.
+    /// The character that ends this statement, if it is inside another.
     closer: Option<char>,
     parentheses: usize,
+    /// Whether the next word is the target of a redirection, and so is left out.
     skips_word: bool,
 }
 

@@ -11,18 +11,18 @@ const MOST_ASSIGNED: usize = 1024;
 
 /// The variables in which the plugin tells a task its CPUs.
 pub(super) const OUR_CPUS: [&str; 2] = ["GPU_AFFINITY_CPUS", "GPU_AFFINITY_NUMA"];
-/// Those in which it tells a task its GPUs and ports. Only a plain task has them.
+/// The variables in which the plugin tells a task its GPUs and ports. Only a plain task has them.
 pub(super) const OUR_DEVICES: [&str; 3] = [
     "GPU_AFFINITY_DEVICES",
     "GPU_AFFINITY_GPUS",
     "GPU_AFFINITY_NICS",
 ];
 
-/// Those that the step starts with, under those that its scripts have assigned so far.
+/// A script's variables: those that the step starts with, overridden by those that its scripts have assigned so far.
 pub(super) struct Variables<'a> {
     inherited: &'a Env,
     pub assigned: Env,
-    /// Those that a script has computed from the plugin's. Like the plugin's, they are never expanded.
+    /// The variables that a script has computed from the plugin's. Like the plugin's own, they are never expanded.
     derived: BTreeSet<String>,
     /// How many more bytes all expansions together may give.
     room: usize,
@@ -52,10 +52,11 @@ impl<'a> Variables<'a> {
 
     /// Notes whether a variable's new value comes from the plugin's variables.
     pub fn derive(&mut self, name: &str, value: &str) {
-        match self.uses_ours(value) && !value.contains(char::is_whitespace) {
-            true => self.derived.insert(name.into()),
-            false => self.derived.remove(name),
-        };
+        if self.uses_ours(value) && !value.contains(char::is_whitespace) {
+            self.derived.insert(name.into());
+        } else {
+            self.derived.remove(name);
+        }
     }
 
     /// Notes an expanded word, if it is `NAME=value` or `NAME+=value`.
@@ -64,9 +65,13 @@ impl<'a> Variables<'a> {
             return;
         };
         let appends = word[name.len()..].starts_with('+');
-        let before = self.get(name).filter(|_| appends).unwrap_or("");
+        let before = if appends {
+            self.get(name).unwrap_or("")
+        } else {
+            ""
+        };
         let value = match before.len() + value.len() {
-            // `NAME=(a b)` is cut after the sign, so an empty value may be an array.
+            // `NAME=(a b)` is cut after the `=`, so an empty value may be an array.
             1..=VALUE_BYTES => format!("{before}{value}"),
             _ => UNKNOWN.into(),
         };
@@ -75,15 +80,16 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// A statement's words, expanded. A variable by itself may hold several, such as a command and
-    /// its options.
+    /// A statement's words, expanded. A word that is just a variable may expand to several words, such as a command
+    /// and its options.
     pub fn expand_all(&mut self, words: &[String]) -> Vec<String> {
         let mut all = Vec::new();
         for word in words {
             let expanded = self.expand(word);
-            match word.starts_with('$') && !word.contains(['/', ' ']) {
-                true => all.extend(expanded.split_whitespace().map(String::from)),
-                false => all.push(expanded),
+            if word.starts_with('$') && !word.contains(['/', ' ']) {
+                all.extend(expanded.split_whitespace().map(String::from));
+            } else {
+                all.push(expanded);
             }
         }
         all
@@ -115,7 +121,10 @@ impl<'a> Variables<'a> {
     fn value_at_start<'t>(&'t self, text: &'t str) -> Option<(&'t str, &'t str)> {
         let Some(braced) = text.strip_prefix('{') else {
             let (name, rest) = text.split_at(name_length(text));
-            return (!self.uses_ours(name)).then_some((self.get(name)?, rest));
+            if self.uses_ours(name) {
+                return None;
+            }
+            return Some((self.get(name)?, rest));
         };
         let (inside, rest) = braced.split_once('}')?;
         let (name, modifier) = inside.split_at(name_length(inside));
@@ -123,7 +132,10 @@ impl<'a> Variables<'a> {
             .iter()
             .find_map(|it| modifier.strip_prefix(it));
         let is_understood = ["", "[@]", "[*]"].contains(&modifier) || default.is_some();
-        (is_understood && !self.uses_ours(name)).then_some((self.get(name).or(default)?, rest))
+        if !is_understood || self.uses_ours(name) {
+            return None;
+        }
+        Some((self.get(name).or(default)?, rest))
     }
 }
 
