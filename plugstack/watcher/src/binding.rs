@@ -50,7 +50,7 @@ impl<'a> Binding<'a> {
     }
 
     /// Whether new workers are likely.
-    pub fn is_lively(&self, now: Duration) -> bool {
+    pub fn expects_workers(&self, now: Duration) -> bool {
         now < OPENING || now < self.last_move + AFTER_A_MOVE
     }
 

@@ -109,6 +109,11 @@ impl<'a> Sampler<'a> {
         self.is_starting
     }
 
+    /// Whether the next look measures loads, for which the processes' CPU clocks must be fresh.
+    pub fn is_sample_due(&self, now: Duration) -> bool {
+        self.has_work() && now >= self.next_sample
+    }
+
     /// Has the next looks tell which cores are idle.
     pub fn find_idle_cores(&mut self, now: Duration) {
         self.cpus_wanted_until = now + IDLE_CORES_WANTED;

@@ -16,13 +16,13 @@ const SETTLING: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Steering {
     steerer: Steerer,
-    lively_until: Duration,
+    unsettled_until: Duration,
 }
 
 impl Steering {
     /// Whether threads should be looked at often.
-    pub fn is_lively(&self, now: Duration) -> bool {
-        now < self.lively_until
+    pub fn is_unsettled(&self, now: Duration) -> bool {
+        now < self.unsettled_until
     }
 
     /// Gives the moves that were made, each with the position of its process.
@@ -41,7 +41,7 @@ impl Steering {
         let idle_cores = look.idle_cores.as_deref().unwrap_or_default();
         let decided = self.steerer.decide(&workers, idle_cores, now);
         if decided.is_unsettled {
-            self.lively_until = now + SETTLING;
+            self.unsettled_until = now + SETTLING;
         }
         let mut made = Vec::new();
         for wanted in decided.moves {

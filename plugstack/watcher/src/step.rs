@@ -121,7 +121,7 @@ impl<'a> StepProcesses<'a> {
     }
 
     /// Between scans, reads only those that were at work or hold a GPU. True as for a scan.
-    pub fn glance(&mut self, now: Duration) -> bool {
+    pub fn refresh_active(&mut self, now: Duration) -> bool {
         self.refresh(|it| !it.is_asleep || !it.gpus.held.is_empty(), now)
     }
 

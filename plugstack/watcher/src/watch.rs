@@ -35,27 +35,45 @@ pub fn run(config: &WatcherConfig) {
     let _ = bind::give_back(0, &own, &context.allowed);
     let mut watch = Watch::new(&context);
     // Scans have a budget of their own, so that thousands of processes do not hold up a worker.
-    let (mut scans, mut looks) = (Budget::default(), Budget::default());
-    let (start, mut next_scan) = (Instant::now(), Duration::ZERO);
+    let mut scans = Budget::default();
+    let mut looks = Budget::default();
+    let mut next_scan = Duration::ZERO;
+    let mut next_refresh = Duration::ZERO;
+    let start = Instant::now();
     while let Some(task) = watch.step.live_task() {
-        let (now, before) = (start.elapsed(), cpu_time());
-        let is_scan = now >= next_scan;
-        let has_changed = match is_scan {
-            true => watch.step.scan(now),
-            false => watch.step.glance(now),
+        let now = start.elapsed();
+        let before = cpu_time();
+        // To read a process's CPU clock, the kernel walks all its threads. A round that only looks for
+        // threads to steer does without that.
+        let is_refresh = now >= next_refresh || watch.sampler.is_sample_due(now);
+        let is_scan = is_refresh && now >= next_scan;
+        let has_changed = if is_scan {
+            watch.step.scan(now)
+        } else if is_refresh {
+            watch.step.refresh_active(now)
+        } else {
+            false
         };
         let scanned = if is_scan { cpu_time() } else { before };
         watch.round(has_changed, now);
-        let mut wanted = watch.wanted_pause(now);
-        if is_scan {
-            let soon = match watch.step.has_backlog() {
-                true => pace::FAST,
-                false => wanted,
-            };
-            next_scan = now + scans.pause(soon, scanned - before);
+
+        let mut pause = watch.pause_between_refreshes(now);
+        if watch.step.has_backlog() {
+            // The next scan goes on with the new processes as soon as its budget allows.
+            if is_scan {
+                next_scan = now + scans.pause(pace::FAST, scanned - before);
+            }
+            pause = pause.min(next_scan.saturating_sub(now).max(pace::FAST));
+        } else if is_scan {
+            next_scan = now + scans.pause(pause, scanned - before);
         }
-        wanted = wanted.min((next_scan - now).max(pace::FAST));
-        process::sleep_while_alive(task, looks.pause(wanted, cpu_time() - scanned));
+        if is_refresh || now + pause < next_refresh {
+            next_refresh = now + pause;
+        }
+        if watch.steering.is_unsettled(now) {
+            pause = pause.min(pace::LOOK);
+        }
+        process::sleep_while_alive(task, looks.pause(pause, cpu_time() - scanned));
     }
     watch.record.write(start.elapsed(), true);
 }
@@ -202,15 +220,14 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn wanted_pause(&self, now: Duration) -> Duration {
-        let binds_soon = matches!(&self.changes, MaskChanges::Bind(it) if it.is_lively(now));
+    fn pause_between_refreshes(&self, now: Duration) -> Duration {
+        let binds_soon = matches!(&self.changes, MaskChanges::Bind(it) if it.expects_workers(now));
         let holds_a_gpu = || (self.step.processes.iter()).any(|it| !it.gpus.held.is_empty());
         if binds_soon || self.nvidia.is_waiting() {
             pace::FAST
         } else if !self.context.config.was_given_gpus && !holds_a_gpu() {
             pace::WITHOUT_GPU
-        } else if now < pace::OPENING || self.steering.is_lively(now) || self.sampler.is_starting()
-        {
+        } else if now < pace::OPENING || self.sampler.is_starting() {
             pace::LOOK
         } else if self.sampler.has_work() {
             pace::SAMPLE
