@@ -1,7 +1,7 @@
 //! Under `auto`, each worker runs next to its GPU, and keeps the CPUs that Slurm gave it.
 
 use gpu_affinity_lab::host::say;
-use gpu_affinity_lab::{Case, Guest, Output, cases};
+use gpu_affinity_lab::{Case, Guest, Output, Release, cases};
 
 use crate::styles::{self, LAUNCHER, Style, Until, Worker};
 use crate::{NEAR, cpus, harm};
@@ -13,11 +13,6 @@ pub fn cases() -> Vec<Case> {
     let lone = |name, script| Style::new(name, script).alone();
     let rows = [
         (LAUNCHER, ALL),
-        // mpirun itself binds two of the ranks to a near core each.
-        (
-            Style::new("mpirun", "mpirun.openmpi -np 4 worker"),
-            "0-15 0-15 4-5 6-7",
-        ),
         (
             Style::new("--cpu-bind=none", "srun -n4 --cpu-bind=none worker"),
             ALL,
@@ -39,6 +34,7 @@ pub fn cases() -> Vec<Case> {
     };
     let mut cases = Vec::from_iter(rows.map(case));
     cases.extend(cases![
+        mpiruns_default_is_kept_if_it_is_near_and_lifted_if_not,
         an_even_share_is_kept_if_it_is_near_and_lifted_if_not,
         a_script_that_could_bind_and_does_not_is_steered,
         what_a_trainer_starts_has_all_the_cpus,
@@ -63,6 +59,17 @@ pub fn all_run_near(guest: &Guest, style: &Style, options: &str) -> (Output, Vec
     ));
     assert!(workers.iter().all(Worker::runs_near), "{workers:?}\n{job}");
     (job, workers)
+}
+
+fn mpiruns_default_is_kept_if_it_is_near_and_lifted_if_not(guest: &Guest) {
+    let style = Style::new("", "mpirun.openmpi -np 4 worker");
+    let (job, workers) = all_run_near(guest, &style, "");
+    // Open MPI 4 binds all four ranks to far NUMA nodes. Open MPI 5 binds two of them to a near core each.
+    let expected = match guest.release {
+        Release::V22_05 => ALL,
+        _ => "0-15 0-15 4-5 6-7",
+    };
+    assert_eq!((&*cpus(&workers), &*job.stderr), (expected, ""), "{job}");
 }
 
 fn an_even_share_is_kept_if_it_is_near_and_lifted_if_not(guest: &Guest) {
