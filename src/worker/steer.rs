@@ -20,8 +20,13 @@ const MOST_BUSY_CPUS: f64 = 4.25;
 const PAYOFF: Duration = Duration::from_millis(200);
 /// So many moves may be outstanding before the next has to wait.
 const FREE_MOVES: u32 = 4;
-/// The wait after that, which doubles with each further move that does not pay off.
+/// The wait before the first move beyond those.
 const FIRST_WAIT: Duration = Duration::from_millis(200);
+/// Each further move that does not pay off multiplies the wait by this. The wait is then about an eighth of
+/// the time for which moves have failed, so a program that was restless as it started is soon tried again.
+const WAIT_GROWTH: f64 = 1.125;
+/// No wait is longer, which only keeps the arithmetic in range.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A thread that has not been seen for this long is forgotten, unless it is still waiting.
 const MEMORY: Duration = Duration::from_secs(60);
 
@@ -86,6 +91,11 @@ pub enum Obstacle {
 }
 
 impl GpuProcess {
+    /// `None` if the main thread has ended.
+    fn main_thread(&self) -> Option<&DrivingThread> {
+        self.threads.first().filter(|thread| thread.id == self.pid)
+    }
+
     /// What rules out steering it, wherever it runs.
     pub fn exclusion(&self) -> Option<Obstacle> {
         if self.has_far_memory {
@@ -93,8 +103,7 @@ impl GpuProcess {
         } else if self.busy_cpus.is_some_and(|cpus| cpus > MOST_BUSY_CPUS) {
             Some(Obstacle::ManyBusyThreads)
         } else if self
-            .threads
-            .first()
+            .main_thread()
             .is_some_and(|main| main.state.is_real_time)
         {
             Some(Obstacle::RealTime)
@@ -114,8 +123,10 @@ impl GpuProcess {
         let usable = &self.threads.first()?.mask & &self.near.all;
         let has_room =
             idle_cores.is_none_or(|cores| cores.iter().any(|core| core.intersects(&usable)));
-        self.exclusion()
-            .or((!has_room).then_some(Obstacle::NoIdleCore))
+        match self.exclusion() {
+            None if !has_room => Some(Obstacle::NoIdleCore),
+            exclusion => exclusion,
+        }
     }
 }
 
@@ -161,7 +172,9 @@ impl History {
         self.debt += PAYOFF;
         let outstanding = self.debt.div_duration_f64(PAYOFF) as u32;
         if let Some(excess) = outstanding.checked_sub(FREE_MOVES) {
-            self.not_before = now + FIRST_WAIT * 2u32.saturating_pow(excess);
+            let seconds = FIRST_WAIT.as_secs_f64() * WAIT_GROWTH.powi(excess as i32);
+            self.not_before =
+                now + Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64()));
         }
     }
 
@@ -199,16 +212,26 @@ impl Steerer {
         now: Duration,
     ) -> SteeringDecision {
         self.note_stays(processes, now);
-        let mut threads = Vec::new();
-        for &process in processes.iter().filter(|it| it.may_be_steered()) {
-            threads.extend(process.threads.iter().map(|thread| (process, thread)));
-        }
+        let steerable = Vec::from_iter(processes.iter().filter(|it| it.may_be_steered()));
+        let mut idle = idle_cores.to_vec();
+        let mut claims = Vec::new();
         // Where idle cores are few, main threads come first.
-        threads.sort_by_key(|(process, thread)| thread.id != process.pid);
-
-        let (mut idle, mut claims) = (idle_cores.to_vec(), Vec::new());
-        for (process, thread) in threads {
-            claims.extend(self.claim(process, thread, &mut idle, now));
+        let mut unmoved = Vec::new();
+        for process in &steerable {
+            if let Some(main) = process.main_thread() {
+                match self.claim(process, main, &mut idle, now) {
+                    Some(claim) => claims.push(claim),
+                    None => unmoved.push((main, &process.near)),
+                }
+            }
+        }
+        for (main, near) in unmoved {
+            keep_core_for(main, near, &mut idle);
+        }
+        for process in &steerable {
+            for helper in process.threads.iter().filter(|it| it.id != process.pid) {
+                claims.extend(self.claim(process, helper, &mut idle, now));
+            }
         }
         let is_unsettled = !claims.is_empty();
         // The kernel does not move a sleeping thread. Its core stays free for the next look.
@@ -295,7 +318,20 @@ impl Steerer {
     }
 }
 
-/// The better one comes first.
+/// Takes a core out of the `idle` ones for a main thread that is not moved now: the near core that it is on,
+/// or else one that it can be moved to later. A helper thread that took that core would keep it.
+fn keep_core_for(main: &DrivingThread, near: &NearCpus, idle: &mut Vec<CpuSet>) {
+    if main.is_dormant() {
+        return;
+    }
+    if near.all.contains(main.state.cpu) {
+        idle.retain(|core| !core.contains(main.state.cpu));
+    } else {
+        take_core(idle, &(&near.all & &main.mask));
+    }
+}
+
+/// Each goal with its CPUs. The better goal comes first.
 fn goals(near: &NearCpus) -> [(Goal, &CpuSet); 2] {
     [(Goal::Preferred, &near.preferred), (Goal::Near, &near.all)]
 }

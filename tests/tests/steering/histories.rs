@@ -144,8 +144,9 @@ fn moves_against_a_kernel_that_always_undoes_them_grow_with_the_logarithm_of_the
         while world.looks < 1 << 20 {
             world.programs = start.clone();
             world.look(Race::Nothing);
+            // Waits that grow by an eighth allow six more moves each time that the time doubles.
             assert!(
-                world.moves <= goals * (5 + world.looks.ilog2()),
+                world.moves <= goals * (5 + 6 * world.looks.ilog2()),
                 "seed {seed}: {} moves",
                 world.moves
             );

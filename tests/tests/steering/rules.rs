@@ -90,10 +90,37 @@ fn a_thread_that_stays_for_two_seconds_is_moved_back_at_once_for_an_hour() {
 fn undone_moves_are_few_at_every_look_of_an_hour_and_are_forgotten_after_a_quiet_minute() {
     let mut world = world(1);
     near_share(&mut world, 36_000, 1);
-    assert!((12..=20).contains(&world.moves), "{}", world.moves);
+    assert!((60..=80).contains(&world.moves), "{}", world.moves);
     world.programs[0].threads[0].cpu = 8;
     (0..600).for_each(|_| world.look(Race::Nothing));
     assert!(near_share(&mut world, 200, 20) > 0.94);
+}
+
+/// While PyTorch imports its modules, each read of a file wakes it next to the disk's interrupts.
+#[test]
+fn a_minute_of_undone_moves_costs_at_most_ten_seconds_of_what_follows() {
+    for looks in 550..650 {
+        let mut world = world(1);
+        near_share(&mut world, looks, 1);
+        assert!(near_share(&mut world, 600, 600) > 5.0 / 6.0, "{looks}");
+    }
+}
+
+#[test]
+fn a_helper_thread_takes_no_core_that_a_main_thread_needs() {
+    let mut world = world(1);
+    world.taken = [8, 10, 12].into();
+    // The main thread has to wait, since the kernel has undone its moves.
+    near_share(&mut world, 600, 1);
+    let helper = world.new_thread(4, &(0..16).collect());
+    world.programs[0].threads.push(helper);
+    world.programs[0].threads[0].cpu = 0;
+    (0..100).for_each(|_| world.look(Race::Nothing));
+    assert_eq!(cpus(&world), [15, 4]);
+    // Its core looks idle while it waits for its GPU.
+    world.programs[0].threads[0].is_runnable = false;
+    world.look(Race::Nothing);
+    assert_eq!(cpus(&world), [15, 4]);
 }
 
 #[test]
