@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
@@ -27,13 +28,13 @@ const MAPS_BYTES: usize = 64 << 20;
 pub struct Process {
     /// Its number.
     pub pid: Pid,
-    /// Its parent's.
+    /// Its parent's number.
     pub parent: Pid,
     /// The first 15 bytes of its program's name, which is the user's text.
     pub name: String,
     /// Whether it has ended, and only waits to be reaped.
     pub has_ended: bool,
-    /// When it started, in clock ticks since boot. It tells two holders of one number apart.
+    /// When it started, in clock ticks since boot. It tells apart two processes that had the same number.
     pub started: u64,
     /// The size of its address space.
     pub mapped_bytes: u64,
@@ -42,7 +43,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// `None` if it is gone.
+    /// `None` if the process is gone.
     pub fn read(files: &dyn Files, pid: Pid) -> Option<Self> {
         // The process's own `stat` adds up all its threads, which is slow where there are many.
         let stat = files
@@ -136,8 +137,8 @@ pub fn cpu_seconds(files: &dyn Files, pid: Pid) -> Option<f64> {
 
 /// The NUMA nodes that a process's memory policy names. Empty if it has none, or if that is unknown.
 pub fn policy_nodes(files: &dyn Files, pid: Pid) -> CpuSet {
-    // The first mapping is the program's, which has the process's policy. Others may have their own,
-    // as one of CUDA's does. A short read also spares the kernel a walk of all the page tables.
+    // The first mapping is the program's, which has the process's policy. Other mappings may have their own,
+    // as one that CUDA makes does. A short read also spares the kernel a walk of all the page tables.
     let start = files.read(&format!("proc/{pid}/numa_maps"), 64);
     let text = String::from_utf8_lossy(&start.unwrap_or_default()).into_owned();
     let policy = text.split(['\n', '/']).next().unwrap_or("");
@@ -161,6 +162,19 @@ pub fn has_mapped(files: &dyn Files, pid: Pid, library: &str) -> bool {
     String::from_utf8_lossy(&maps).contains(&format!("/{library}"))
 }
 
+/// The addresses of each of a process's mappings.
+pub fn address_ranges(files: &dyn Files, pid: Pid) -> io::Result<Vec<Range<usize>>> {
+    let maps = files.read(&format!("proc/{pid}/maps"), MAPS_BYTES)?;
+    let range = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    Ok(String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(range)
+        .collect())
+}
+
 /// The variables that a process's program started with, of those whose names are `wanted`. They
 /// cannot be read before a task's `exec`, nor in another user's or a setuid program.
 pub fn variables(files: &dyn Files, pid: Pid, wanted: impl Fn(&str) -> bool) -> io::Result<Env> {
@@ -173,7 +187,8 @@ pub fn variables(files: &dyn Files, pid: Pid, wanted: impl Fn(&str) -> bool) -> 
         let value = String::from_utf8_lossy(&entry[equals + 1..]);
         Some((name.to_owned(), value.into_owned()))
     };
-    let (mut env, mut rest) = (Env::new(), &bytes[..]);
+    let mut env = Env::new();
+    let mut rest = &bytes[..];
     while let Ok(entry) = CStr::from_bytes_until_nul(rest) {
         rest = &rest[entry.count_bytes() + 1..];
         // Of two entries with one name, libc takes the first.
@@ -227,10 +242,9 @@ pub fn open(pid: Pid) -> io::Result<OwnedFd> {
 /// Sleeps until a process ends, or for `limit`. Before Linux 5.3 it always sleeps for `limit`.
 pub fn sleep_while_alive(pid: Pid, limit: Duration) {
     match (open(pid), limit.try_into()) {
-        (Ok(process), Ok(limit)) => drop(poll(
-            &mut [PollFd::new(&process, PollFlags::IN)],
-            Some(&limit),
-        )),
+        (Ok(process), Ok(limit)) => {
+            let _ = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit));
+        }
         (Err(error), _) if error.raw_os_error() == Some(libc::ESRCH) => {}
         _ => thread::sleep(limit),
     }
@@ -253,9 +267,9 @@ pub struct Mapping {
     pub anonymous: u64,
     /// Whether it is shared memory with no file, as CUDA's pinned buffers are.
     pub is_shared: bool,
-    /// Whether they are hugetlbfs's.
+    /// Whether its pages belong to hugetlbfs.
     pub is_huge: bool,
-    /// The size of one.
+    /// The size of one page.
     pub page_kib: u64,
     /// Each NUMA node's number, and how many of the pages are there.
     pub pages: Vec<(u32, u64)>,
@@ -282,8 +296,13 @@ impl Mapping {
             numa.parse().ok().zip(pages.parse().ok())
         };
         let is_shared = words.contains(&r"file=/dev/zero\040(deleted)");
+        let anonymous = match number("anon=") {
+            Some(count) => count,
+            None if is_shared => 0,
+            None => return None,
+        };
         Some(Self {
-            anonymous: number("anon=").or(is_shared.then_some(0))?,
+            anonymous,
             is_shared,
             start: usize::from_str_radix(words[0], 16).ok()?,
             policy: words.get(1)?.to_string(),

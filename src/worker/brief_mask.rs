@@ -1,4 +1,4 @@
-//! The mask that a steered thread has for a moment, and how to know it where it has lasted.
+//! The mask that a steered thread has for a moment, and how to recognise a thread that has kept it.
 //!
 //! A thread can be born in that moment, and a program can save the mask and restore it later, as NCCL
 //! does. Such a thread is to get the real mask. One that a program has bound is to keep its own.
@@ -9,6 +9,8 @@ use crate::sys::{CpuSet, Pid};
 
 /// How many different masks are remembered. A step would need hours of moves to forget one.
 const MOST_REMEMBERED: usize = 4096;
+/// How many threads are remembered for each mask.
+const MOST_USES: usize = 64;
 
 /// A mask of idle cores, in a shape that programs do not choose.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +20,7 @@ pub struct BriefMask {
 }
 
 impl BriefMask {
-    /// From the CPUs of one or more cores.
+    /// Makes the mask from the CPUs of one or more cores.
     ///
     /// Programs bind to whole cores, ranges of them, caches and NUMA nodes. So this leaves a hole. Where
     /// the cores are too few for that, it is a core's last hardware thread.
@@ -28,16 +30,12 @@ impl BriefMask {
             Some(position) if cores.len() > 1 => {
                 cores[position] = cores[position].iter().skip(1).collect();
             }
-            None if cores.len() > 2 => drop(cores.remove(1)),
+            None if cores.len() > 2 => {
+                cores.remove(1);
+            }
             _ => {
-                cores = vec![
-                    cores
-                        .iter()
-                        .flat_map(CpuSet::iter)
-                        .last()
-                        .into_iter()
-                        .collect(),
-                ]
+                let last_cpu = cores.iter().flat_map(CpuSet::iter).last();
+                cores = vec![CpuSet::from_iter(last_cpu)];
             }
         }
         Self {
@@ -92,7 +90,7 @@ impl UsedMasks {
         self.masks.contains_key(mask)
     }
 
-    /// Notes a move.
+    /// Remembers a move.
     pub fn add(&mut self, brief: &BriefMask, mut new: MaskUse) {
         self.moves += 1;
         let (last_move, uses) = self.masks.entry(brief.cpus.clone()).or_default();
@@ -101,7 +99,7 @@ impl UsedMasks {
             new.since = uses.remove(position).since;
         }
         uses.insert(0, new);
-        uses.truncate(64);
+        uses.truncate(MOST_USES);
         if self.masks.len() > MOST_REMEMBERED {
             let oldest = self.masks.values().map(|it| it.0).min();
             self.masks.retain(|_, it| Some(it.0) != oldest);
@@ -129,7 +127,8 @@ impl UsedMasks {
                 && suspect.started >= used.since
                 && (suspect.descends_from)(used.pid)
         };
-        // A program may well bind a thread to one CPU. If it has bound the steered thread too, it has.
+        // A program may itself bind a thread to one CPU. If it has bound the steered thread, it is taken to
+        // have bound this one too.
         let program_binds = |used: &MaskUse| {
             let is_chosen = |now: CpuSet| now != used.real && !self.contains(&now);
             mask.len() == 1 && mask_of(used.thread).is_some_and(is_chosen)

@@ -1,4 +1,4 @@
-//! What the plugin tells the watcher: the machine, the step's words and CPUs, and its tasks.
+//! What the plugin tells the watcher: the machine, the step's settings and CPUs, and its tasks.
 //!
 //! The watcher reads none of this for itself, since a GPU driver can block whoever reads its files.
 
@@ -22,13 +22,13 @@ pub struct WatcherConfig {
     pub step: String,
     /// The machine.
     pub node: Node,
-    /// The words in force.
+    /// The settings that the step's SPEC gives.
     pub settings: Settings,
     /// The CPUs that workers may be given.
     pub pool: CpuSet,
     /// What may be done to the step.
     pub policy: Policy,
-    /// What advice on it has to know.
+    /// The facts that advice on the step needs.
     pub facts: StepFacts,
     /// The job's CPUs, if a cpuset tells them.
     pub job: Option<CpuSet>,
@@ -53,9 +53,9 @@ pub struct WatchedTask {
     pub given: CpuSet,
     /// The GPUs that it was placed for. Empty for a launcher, and where they are uncertain.
     pub placed_for: Vec<GpuIndex>,
-    /// Those that Slurm selected for it.
+    /// The GPUs that Slurm selected for it.
     pub selected: Vec<GpuIndex>,
-    /// Those that it can open.
+    /// The GPUs that it can open.
     pub openable: Vec<GpuIndex>,
 }
 
@@ -68,7 +68,7 @@ impl WatcherConfig {
         )
     }
 
-    /// The reverse. An upgrade may have replaced the watcher since the plugin was loaded.
+    /// Reads the text of [`Self::to_text`]. An upgrade may have replaced the watcher since the plugin was loaded.
     pub fn parse(text: &str) -> Result<Self, String> {
         let json = text
             .strip_prefix(WATCHER_VERSION)

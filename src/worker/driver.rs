@@ -1,7 +1,7 @@
 //! The drivers' accounts of which process holds memory on which GPU.
 //!
 //! AMD's are in KFD's process list, and Intel's and AMD's in DRM's `fdinfo`. NVIDIA's come only
-//! from NVML, which [`crate::node::nvml`] asks.
+//! from NVML, which the `services` crate asks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ const WRAPPED_BYTES: u64 = 1 << 63;
 /// The GPU device files that a process has open.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct OpenDevices {
-    /// How many are `/dev/nvidiaN`. CUDA opens every GPU that it counts, so they name none.
+    /// How many are `/dev/nvidiaN`. CUDA opens every GPU that it counts, so they do not tell which one is used.
     pub nvidia: usize,
     /// Whether it has `/dev/kfd` open.
     pub has_kfd: bool,
@@ -31,7 +31,7 @@ pub struct OpenDevices {
 }
 
 impl OpenDevices {
-    /// None, for a process that is gone or is another user's.
+    /// Empty for a process that is gone or is another user's.
     pub fn read(files: &dyn Files, pid: Pid) -> Self {
         let mut open = Self::default();
         for descriptor in files.list(&format!("proc/{pid}/fd")).unwrap_or_default() {
@@ -63,9 +63,10 @@ pub fn kernel_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices
         return drm_usage(files, node, pid, open);
     }
     let by_kfd = kfd_usage(files, node, pid);
-    match by_kfd.is_empty() {
-        true => drm_usage(files, node, pid, open),
-        false => by_kfd,
+    if by_kfd.is_empty() {
+        drm_usage(files, node, pid, open)
+    } else {
+        by_kfd
     }
 }
 
@@ -123,7 +124,7 @@ fn drm_usage(files: &dyn Files, node: &Node, pid: Pid, open: &OpenDevices) -> Ve
         let Some(Ok(address)) = fields.get("pdev").map(|text| text.parse::<PciAddress>()) else {
             continue;
         };
-        // Duplicated descriptors are one client. One that came through a fork is its oldest holder's.
+        // Duplicated descriptors are one client. A descriptor that was inherited counts only for the parent.
         let client = fields.get("client-id");
         let is_same = |its: BTreeMap<_, _>| {
             ["pdev", "client-id"]
@@ -205,6 +206,7 @@ pub fn really_used(
         *bytes = usage.bytes.unwrap_or(CONTEXT_BYTES).max(*bytes);
     }
     held.retain(|_, bytes| *bytes >= CONTEXT_BYTES);
+    // Beside real work on one GPU, a much smaller amount on another does not count.
     let counted = |held: &BTreeMap<GpuIndex, u64>| {
         let least = match held.values().copied().max().unwrap_or(0) {
             most @ WORK_BYTES.. => WORK_BYTES.min(most / 2).max(most / 16),
@@ -218,7 +220,8 @@ pub fn really_used(
         let others = counted(&held);
         let is_named = others.iter().any(|gpu| expected.contains(gpu));
         let has_other = !others.is_empty() || !expected.is_empty();
-        // Small contexts on many GPUs, beside more on device 0, are those of its peers.
+        // A process that works on device 0 may keep a small context on each of the other GPUs. Then device 0
+        // is no stray.
         let is_outdone = is_named || others.len() <= 1 || held.values().any(|&it| it >= on_first);
         match on_first {
             ..WORK_BYTES if has_other => gpus = others,

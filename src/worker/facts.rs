@@ -16,9 +16,9 @@ pub struct StepFacts {
     pub is_script: bool,
     /// Whether its task starts the workers.
     pub is_launcher: bool,
-    /// Its tasks.
+    /// The number of its tasks.
     pub tasks: usize,
-    /// The CPUs of each, or its even part of those that they share.
+    /// The CPUs of each task. Where the tasks share their CPUs, an even part of those.
     pub cpus_per_task: usize,
     /// The tasks that `-c` is multiplied by. A script has the CPUs of all its job's tasks.
     pub tasks_asked_for: usize,

@@ -1,4 +1,4 @@
-//! When a mask that nobody asked for is given up, from samples and a clock alone.
+//! Decides when a CPU mask that the job did not ask for is given up. It uses only samples and a clock.
 //!
 //! To *lift* a task is to give it back, for good, the CPUs that it would have under Slurm alone.
 
@@ -39,7 +39,7 @@ pub struct Share {
     cpus: CpuSet,
     /// The CPUs that lifting would add.
     withheld: CpuSet,
-    /// Two hardware threads are one core.
+    /// The share's number of cores. Two hardware threads count as one.
     cores: usize,
     short_since: Option<Duration>,
 }

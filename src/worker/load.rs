@@ -11,9 +11,9 @@ use crate::sys::{CpuSet, Files, Pid, process};
 /// Time on a CPU, and time spent waiting for one. Divided by the time that passed, both are in CPUs.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Load {
-    /// On a CPU.
+    /// The time on a CPU.
     pub running: f64,
-    /// Ready to run, and not on one.
+    /// The time for which it was ready to run, but had no CPU.
     pub waiting: f64,
 }
 
@@ -21,7 +21,7 @@ pub struct Load {
 const NOTABLE: f64 = 0.1;
 
 impl Load {
-    /// Both together.
+    /// Running and waiting together.
     pub fn demand(self) -> f64 {
         self.running + self.waiting
     }
@@ -75,8 +75,9 @@ const FEW_THREADS: usize = 8;
 const ACTIVE: f64 = 0.002;
 /// All threads are read once the others have run for this many seconds, which is three clock ticks.
 const UNEXPLAINED: f64 = 0.03;
-/// A wait is booked when it ends, so a true one can add somewhat more than the time since the last look.
-const LATE_BOOKING: f64 = 1.25;
+/// The kernel counts a wait when it ends, so a true one can be somewhat longer than the time since the last
+/// look. A wait of more than so many times that is false.
+const LONGEST_TRUE_WAIT: f64 = 1.25;
 /// A thread that ran for less than this share of the time is not among the busiest.
 const BUSY: f64 = 0.02;
 
@@ -87,6 +88,7 @@ const BUSY: f64 = 0.02;
 #[derive(Debug, Clone, Default)]
 pub struct Meter {
     last_look: Duration,
+    /// The seconds that the whole process had run by then.
     ran: f64,
     /// Each thread's totals, and when they were read.
     threads: BTreeMap<Pid, (Load, Duration)>,
@@ -132,10 +134,12 @@ impl Meter {
     /// such figures.
     pub fn advance(&mut self, files: &dyn Files, pid: Pid, now: Duration) -> Option<Load> {
         let total = process::cpu_seconds(files, pid)?;
-        let running = (total - std::mem::replace(&mut self.ran, total)).max(0.0);
+        let running = (total - self.ran).max(0.0);
+        self.ran = total;
         let earlier = Vec::from_iter(std::mem::take(&mut self.active).into_keys());
         let known = self.read(files, pid, &earlier, now);
-        let (unexplained, is_small) = (running - known.running, self.threads.len() <= FEW_THREADS);
+        let unexplained = running - known.running;
+        let is_small = self.threads.len() <= FEW_THREADS;
         let mut waiting = known.waiting;
         if is_small || unexplained > UNEXPLAINED {
             let mut others = process::threads(files, pid);
@@ -172,8 +176,8 @@ impl Meter {
                 added.running -= before.running;
                 added.waiting -= before.waiting;
                 // From Linux 6.12, a thread that is moved as it falls asleep can have its whole sleep
-                // booked as a wait.
-                if added.waiting > (now - read_at).as_secs_f64() * LATE_BOOKING {
+                // counted as a wait.
+                if added.waiting > (now - read_at).as_secs_f64() * LONGEST_TRUE_WAIT {
                     added.waiting = 0.0;
                 }
             }

@@ -1,5 +1,6 @@
-//! Which GPU a process uses, early from its variables and surely from the drivers' accounts, how
-//! many CPUs it wants, and what the watcher is to do about it.
+//! The watcher's decisions: which GPU a process uses, how many CPUs it wants, and what is to be done about it.
+//!
+//! A process's variables give an early guess at its GPU, and the drivers' accounts give the certain answer.
 //!
 //! Everything is read through [`Files`](crate::sys::files::Files), from a tree with `proc/` and `sys/`.
 #![forbid(unsafe_code)]
@@ -27,8 +28,8 @@ pub const WATCHER_FILE: &str = "gpu-affinity-watcher";
 /// What the watcher prints for `--version`.
 pub const WATCHER_VERSION: &str = concat!("gpu-affinity-watcher ", env!("CARGO_PKG_VERSION"));
 
-/// The watcher of the plugin in this file: beside it, as installed or as built, or else in one fixed
-/// place. The user's `PATH` has no say. The error is the place where it should be.
+/// Finds the watcher's program beside the plugin's file, or else in `/usr/local/bin`. The user's `PATH` is
+/// never searched. The error is the place where the watcher should be.
 pub fn find_watcher(plugin: &Path) -> Result<PathBuf, PathBuf> {
     let beside = plugin.with_file_name(WATCHER_FILE);
     let places = [

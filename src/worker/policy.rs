@@ -1,6 +1,6 @@
 //! What the watcher is to do for a step.
 //!
-//! [`PlannedStep::policy`](crate::place::Placed::policy) decides it once. The watcher is handed it, `plan`
+//! [`PlannedStep::policy`](crate::place::PlannedStep::policy) decides it once. The watcher is handed it, `plan`
 //! prints it, and `jobs` reads it.
 
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,8 @@ pub enum Policy {
     Lift,
     /// Threads are steered. Each task has CPUs of its own, and may exchange them for as many nearer ones.
     Swap,
-    /// Each worker is bound next to its GPU, as under `near` and `strict`. One that is not
-    /// is steered.
+    /// Each worker is bound next to its GPU, as under `near` and `strict`. A worker that is
+    /// not bound is steered.
     Bind {
         /// The CPUs that the user asked for, for each task.
         need: Option<usize>,

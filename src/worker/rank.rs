@@ -53,7 +53,7 @@ pub(super) fn is_source(name: &str) -> bool {
         .any(|(rank, sizes, _)| *rank == name || sizes.contains(&name))
 }
 
-/// One worker.
+/// A worker's rank on its node, and what its launcher says about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LocalRank {
     /// Its rank on this node.
@@ -64,7 +64,7 @@ pub struct LocalRank {
     pub siblings: Option<usize>,
     /// Who started it.
     pub launcher: Launcher,
-    /// Whether Slurm gave it GPUs of its own, and so hid which its siblings have.
+    /// Whether Slurm gave it GPUs of its own, so that it cannot see which GPUs its siblings have.
     pub has_own_gpus: bool,
     /// The CPUs that it needs, if the user told Slurm.
     pub cpus_per_task: Option<usize>,
@@ -78,12 +78,13 @@ impl LocalRank {
     /// The GPUs of each of its launcher's workers, given those that they see by device number.
     ///
     /// srun's tasks keep their blocks, and a lone worker may use every GPU. If the launcher gives no
-    /// count there is one worker for each GPU, and a higher rank is the twin of a lower one.
+    /// count there is one worker for each GPU, and a rank beyond the last GPU shares the GPU of a lower rank.
     pub fn gpus_of_each(&self, devices: &[GpuIndex]) -> Vec<Vec<GpuIndex>> {
         let ranks = self.siblings.unwrap_or(devices.len().max(1));
-        let spare = match ranks == 1 || self.launcher == Launcher::Slurm {
-            true => SpareGpus::Divided,
-            false => SpareGpus::Unused,
+        let spare = if ranks == 1 || self.launcher == Launcher::Slurm {
+            SpareGpus::Divided
+        } else {
+            SpareGpus::Unused
         };
         (0..ranks)
             .map(|rank| gpus_of_rank(devices, rank, ranks, spare))
@@ -104,7 +105,7 @@ impl LocalRank {
         let present = || SOURCES.iter().filter(|(rank, ..)| env.contains_key(*rank));
         let complete =
             present().find(|(_, sizes, _)| sizes.iter().any(|size| env.contains_key(*size)));
-        // pyxis and many scripts copy srun's own rank into it.
+        // pyxis and many scripts copy srun's own rank into `LOCAL_RANK`.
         let is_copy = |name: &str| {
             name == "LOCAL_RANK"
                 && env.get(name) == env.get("SLURM_LOCALID")
@@ -148,7 +149,11 @@ impl LocalRank {
             launcher,
             has_own_gpus: by_slurm && binds_gpus(env),
             // torchrun's `-c` is for all its workers together.
-            cpus_per_task: count(env, "SLURM_CPUS_PER_TASK").filter(|_| by_slurm),
+            cpus_per_task: if by_slurm {
+                count(env, "SLURM_CPUS_PER_TASK")
+            } else {
+                None
+            },
             threads_per_core: count(env, "SLURM_THREADS_PER_CORE"),
             mem_bind: mem_bind(env),
         })

@@ -1,4 +1,4 @@
-//! Which threads to put next to their GPUs, from samples and a clock alone.
+//! Decides which threads to put next to their GPUs. It uses only samples and a clock.
 //!
 //! To *steer* a thread is to move it to a near CPU and give it its mask back at once. Linux then leaves
 //! it there until it needs the room.
@@ -152,6 +152,7 @@ pub struct SteeringDecision {
     pub is_unsettled: bool,
 }
 
+/// Where a thread is steered to: the cores that the site prefers, or any near ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Goal {
     Preferred,
@@ -163,6 +164,7 @@ enum Goal {
 struct History {
     /// For how much longer it has to stay until all its moves have paid off.
     debt: Duration,
+    /// The earliest time of its next move.
     not_before: Duration,
     last_seen: Duration,
 }
@@ -193,7 +195,7 @@ struct Claim<'a> {
     goal: Goal,
     /// The CPUs that it could be moved to.
     usable: CpuSet,
-    /// Its part of each core that it has been given.
+    /// The CPUs that it may use of each core that it has been given.
     cores: Vec<CpuSet>,
 }
 

@@ -52,18 +52,18 @@ pub struct Workers {
     pub of_member: Vec<Option<usize>>,
 }
 
-/// Whose process a member is.
+/// The worker that a process belongs to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Membership {
-    /// Its worker, or its task as such.
+    /// Its worker. A process that is no worker of its own has that of its task.
     pub worker: Worker,
-    /// The position of the first process of its line of descent that is this worker's.
+    /// The position of its oldest ancestor that belongs to the same worker, or its own.
     pub leader: usize,
-    /// What its parent is, if that is another worker or task, and so a launcher.
+    /// Its parent's worker, if that is another one. The parent is then a launcher.
     pub launched_by: Option<Worker>,
 }
 
-/// Tells each member's worker. `of_task` gives the GPUs that a task has by its rank.
+/// Finds each member's worker. `of_task` gives the GPUs that a task has by its rank.
 pub fn identify(members: &[Member], of_task: impl Fn(usize) -> Vec<GpuIndex>) -> Vec<Membership> {
     let mut found: Vec<Membership> = Vec::with_capacity(members.len());
     let mut said: Vec<Option<&GpusFromEnv>> = Vec::with_capacity(members.len());
@@ -88,7 +88,8 @@ pub fn identify(members: &[Member], of_task: impl Fn(usize) -> Vec<GpuIndex>) ->
         let own = Some(member.from_env).filter(|&own| !own.gpus.is_empty() && parents != Some(own));
         let mut worker = inherited.clone();
         if let Some(from_env) = own {
-            (worker.rank, worker.gpus) = (from_env.rank, from_env.gpus.clone());
+            worker.rank = from_env.rank;
+            worker.gpus = from_env.gpus.clone();
         }
         if !member.held.is_empty() {
             worker.gpus = member.held.to_vec();
@@ -127,7 +128,8 @@ pub fn group(members: &[Member], tasks: &[WatchedTask], most_ranks: usize) -> Wo
     }
 }
 
-/// With these, a worker gets its final CPUs at first sight, and keeps them while a sibling restarts.
+/// The workers of the ranks that are not running. Counting them gives each worker its final CPUs at once,
+/// and lets it keep them while a sibling restarts.
 fn absent_ranks(
     members: &[Member],
     workers: &BTreeSet<Worker>,

@@ -25,14 +25,15 @@ struct Bound {
     worker: Option<usize>,
     /// When to look at its threads again.
     looks: Backoff,
-    /// Whether the user has been told that its own binding stands.
+    /// Whether the user has been told that the process's own binding is left as it is.
     is_announced: bool,
 }
 
+/// The workers of a step under `near` or `strict`, and the CPUs that each of their processes is to have.
 pub struct Binding<'a> {
     context: &'a StepContext<'a>,
     workers: Vec<Worker>,
-    /// Each worker's CPUs. `None` leaves it as its task is.
+    /// Each worker's CPUs. With `None`, it keeps those of its task.
     shares: Vec<Option<CpuSet>>,
     bound: HashMap<ProcessId, Bound>,
     last_move: Duration,
@@ -70,7 +71,7 @@ impl<'a> Binding<'a> {
         }
     }
 
-    /// Tells every process its worker, and so its target.
+    /// Works out which worker each process belongs to, and so which CPUs it is to have.
     fn share_out(&mut self, step: &StepProcesses, now: Duration) {
         let config = self.context.config;
         let members = step
@@ -88,7 +89,8 @@ impl<'a> Binding<'a> {
             self.shares = workers::share(config, &grouped.workers);
             self.workers = grouped.workers;
         }
-        let (mut of_process, mut earlier) = (grouped.of_member, std::mem::take(&mut self.bound));
+        let mut of_process = grouped.of_member;
+        let mut earlier = std::mem::take(&mut self.bound);
         for (position, watched) in step.processes.iter().enumerate() {
             // In a job that binds itself, a process that holds no GPU only follows the worker that started it.
             if config.policy.binds_itself() && !watched.is_worker {
@@ -135,7 +137,8 @@ impl<'a> Binding<'a> {
         );
         if outcome.moved > 0 {
             // A thread that was being started may have missed the move.
-            (bound.looks, self.last_move) = (Backoff::start(now), now);
+            bound.looks = Backoff::start(now);
+            self.last_move = now;
             watched.was_moved = true;
         }
         let Some(gpus) = bound.worker.map(|worker| &self.workers[worker].gpus) else {

@@ -1,4 +1,4 @@
-//! What every process of the step is judged against.
+//! The facts about a step that all parts of the watcher need.
 
 use std::cell::Cell;
 

@@ -20,10 +20,10 @@ const MINUTE: Duration = Duration::from_secs(60);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// The first questions often come before a worker has its context. Their cost must not delay the next.
 const FREE_QUESTIONS: u32 = 3;
-/// After this many failures in a row, only variables are left to go by.
+/// After this many failures in a row, NVML is not asked again, and workers' variables decide.
 const MOST_FAILURES: u8 = 3;
 
-/// At most one question is under way, and the watcher never waits for it.
+/// The watcher's questions to NVML. At most one is under way, and the watcher never waits for it.
 #[derive(Default)]
 pub struct Nvidia {
     query: Option<Query<Accounts>>,
@@ -55,15 +55,18 @@ impl Nvidia {
         processes: &mut [WatchedProcess],
         now: Duration,
     ) -> Result<(), NvmlError> {
-        let answer = match self.query.is_some() {
-            true => self.query.take_if(Query::is_over).map(Query::wait),
-            false => self.ask_if_due(config, processes, now).err().map(Err),
+        let answer = if self.query.is_some() {
+            self.query.take_if(Query::is_over).map(Query::wait)
+        } else {
+            // A question that cannot even be asked counts as one that failed.
+            self.ask_if_due(config, processes, now).err().map(Err)
         };
         let Some(answer) = answer else {
             return Ok(());
         };
         let spent = cpu_time_of_children();
-        let cost = spent.saturating_sub(std::mem::replace(&mut self.spent, spent));
+        let cost = spent.saturating_sub(self.spent);
+        self.spent = spent;
         self.rest_after(cost, answer.is_ok(), now);
         let accounts = answer?;
         for watched in processes {
@@ -80,12 +83,16 @@ impl Nvidia {
         let rest = REST + REST_FOR_EACH * self.answered.len() as u32;
         self.answered.push(now);
         self.questions += 1;
-        (self.failures, self.not_before) = if !was_answered {
-            (self.failures + 1, now + REST_AFTER_FAILURE)
-        } else if self.questions <= FREE_QUESTIONS {
-            (0, now + rest)
+        if !was_answered {
+            self.failures += 1;
+            self.not_before = now + REST_AFTER_FAILURE;
+            return;
+        }
+        self.failures = 0;
+        self.not_before = if self.questions <= FREE_QUESTIONS {
+            now + rest
         } else {
-            (0, now + rest.max(cost * SIDE_REST))
+            now + rest.max(cost * SIDE_REST)
         };
     }
 

@@ -14,6 +14,7 @@ use crate::pace::Backoff;
 pub struct Expected<'a> {
     /// Its device 0.
     pub first: Option<GpuIndex>,
+    /// The GPUs that it is likely to use.
     pub gpus: &'a [GpuIndex],
 }
 
@@ -24,6 +25,7 @@ struct Questions {
     last_answer: Vec<GpuIndex>,
 }
 
+/// The GPUs of one process, and the evidence for them.
 #[derive(Default)]
 pub struct GpuHold {
     /// The GPUs that it holds: by the driver, or where none answers, by its variables.
@@ -42,7 +44,7 @@ pub struct GpuHold {
 }
 
 impl GpuHold {
-    /// For a fork, such as a data loader. It has its parent's descriptors, and no context.
+    /// The state of a forked child, such as a data loader. It has its parent's descriptors, but no GPU context.
     pub fn forked(&self) -> Self {
         Self {
             nvidia_files: self.nvidia_files,
@@ -50,7 +52,7 @@ impl GpuHold {
         }
     }
 
-    /// After an `exec`, which ends all the process's contexts.
+    /// Forgets the evidence after an `exec`, which ends all the process's GPU contexts.
     pub fn forget_program(&mut self) {
         *self = Self {
             held: std::mem::take(&mut self.held),
@@ -87,7 +89,7 @@ impl GpuHold {
         }
     }
 
-    /// Has NVML asked about the process from the start, if it uses CUDA.
+    /// Starts the questions to NVML about the process anew, if it uses CUDA.
     pub fn ask_again(&mut self, now: Duration) {
         if self.uses_cuda {
             self.questions = Some(Questions {

@@ -1,4 +1,4 @@
-//! Replaces masks that no longer hold: a lifted share, a swapped task's CPUs, or a brief mask.
+//! Replaces CPU masks that are out of date: a share that was lifted, CPUs that were swapped, or a brief mask.
 //!
 //! Threads are found by their mask's value. So this reaches programs that cannot be read, threads that
 //! were born during a change, and a mask that a program has saved and restored.
@@ -17,10 +17,11 @@ use crate::process::{ProcessId, WatchedProcess};
 use crate::sampler::Look;
 use crate::step::StepProcesses;
 
+/// Why a CPU mask is replaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     LiftTask(LiftReason),
-    /// It is for this Open MPI rank and its descendants alone.
+    /// Only this Open MPI rank and its descendants are lifted.
     LiftRank(Pid),
     Swap,
 }
@@ -36,7 +37,7 @@ pub struct Replacement {
 
 impl Replacement {
     fn reaches(&self, watched: &WatchedProcess) -> bool {
-        // On a share of one core, the binding of an OpenMP thread is that same mask.
+        // On a share of one core, a thread that OpenMP has bound has the same mask as the share.
         let keeps_binding = watched.variables.has_openmp_binding && self.change != Change::Swap;
         let is_within = match self.change {
             Change::LiftRank(rank) => watched.descends_from(rank),
@@ -74,12 +75,13 @@ impl Replacement {
     }
 }
 
+/// Replaces masks, and later finds the threads that have got an old one back.
 pub struct MaskKeeper<'a> {
     context: &'a StepContext<'a>,
     /// Each task's CPUs now, by its rank.
     of_tasks: Vec<CpuSet>,
-    /// The replacements that have been made, which hold from then on.
-    standing: Vec<Replacement>,
+    /// The replacements that have been made, which also apply to threads that are found later.
+    in_force: Vec<Replacement>,
     brief: UsedMasks,
     /// When to look at each process's threads again. One that is not here is due.
     checks: HashMap<ProcessId, Backoff>,
@@ -95,7 +97,7 @@ impl<'a> MaskKeeper<'a> {
                 .iter()
                 .map(|task| task.cpus.clone())
                 .collect(),
-            standing: Vec::new(),
+            in_force: Vec::new(),
             brief: UsedMasks::default(),
             checks: HashMap::new(),
         }
@@ -128,15 +130,15 @@ impl<'a> MaskKeeper<'a> {
         if !matches!(new.change, Change::LiftRank(_)) {
             self.of_tasks[new.task] = new.to.clone();
             self.brief.replace_real(new.task, &new.from, &new.to);
-            for earlier in self.standing.iter_mut().filter(|it| it.task == new.task) {
+            for earlier in self.in_force.iter_mut().filter(|it| it.task == new.task) {
                 earlier.to = new.to.clone();
             }
         }
-        self.standing.retain(|earlier| match earlier.change {
+        self.in_force.retain(|earlier| match earlier.change {
             Change::LiftRank(rank) => step.position(rank).is_some() && earlier.change != new.change,
             Change::LiftTask(_) | Change::Swap => earlier.from != earlier.to,
         });
-        self.standing.push(new.clone());
+        self.in_force.push(new.clone());
     }
 
     /// Notes that a thread of this process has had a brief mask.
@@ -151,9 +153,9 @@ impl<'a> MaskKeeper<'a> {
         self.checks.insert(watched.id(), Backoff::start(now));
     }
 
-    /// Looks at the threads of the processes that are due, and mends their masks.
+    /// Looks at the threads of the processes that are due, and corrects their masks.
     pub fn check(&mut self, step: &StepProcesses, look: Option<&Look>, now: Duration) {
-        if self.standing.is_empty() && self.brief.is_empty() {
+        if self.in_force.is_empty() && self.brief.is_empty() {
             return;
         }
         self.checks.retain(|&id, _| step.has(id));
@@ -192,7 +194,7 @@ impl<'a> MaskKeeper<'a> {
         mask: &CpuSet,
     ) -> Option<CpuSet> {
         let replaced = self
-            .standing
+            .in_force
             .iter()
             .find(|it| it.from == *mask && it.reaches(watched));
         if let Some(replacement) = replaced {

@@ -1,4 +1,4 @@
-//! Lists the processes that may be the step's.
+//! Lists the processes that may belong to the step.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use gpu_affinity_core::sys::{Directory, Pid, process};
 pub enum Members {
     /// The step's cgroup, which also holds the processes that have left their parents.
     Cgroup(PathBuf),
-    /// All of `/proc`, where Slurm makes no cgroup. Only the tasks' descendants are the step's.
+    /// All of `/proc`, where Slurm makes no cgroup. Only the tasks' descendants belong to the step.
     Proc {
         /// The kernel's newest process number, at the last two rounds.
         newest: [Option<String>; 2],
@@ -23,15 +23,15 @@ impl Members {
             let listed = process::by_cgroup(directory).concat();
             tasks.iter().any(|task| listed.contains(task))
         };
-        let unconfined = Self::Proc {
-            newest: [None, None],
-        };
-        directory
-            .filter(holds_a_task)
-            .map_or(unconfined, Self::Cgroup)
+        match directory {
+            Some(directory) if holds_a_task(&directory) => Self::Cgroup(directory),
+            _ => Self::Proc {
+                newest: [None, None],
+            },
+        }
     }
 
-    /// Whether every process listed is the step's.
+    /// Whether every process listed belongs to the step.
     pub fn is_exact(&self) -> bool {
         matches!(self, Self::Cgroup(_))
     }
@@ -42,7 +42,8 @@ impl Members {
             Self::Cgroup(directory) => return Some(process::by_cgroup(directory)),
             Self::Proc { newest } => newest,
         };
-        // A number is taken a moment before its process shows, hence two rounds.
+        // A process gets its number a moment before it shows in `/proc`. So the newest number has to be
+        // unchanged for two rounds.
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
         let now = load.split_whitespace().last().map(str::to_owned);
         if now.is_some() && newest.iter().all(|earlier| *earlier == now) {

@@ -1,6 +1,6 @@
 //! Tells the binding that Open MPI gives a rank by default from one that somebody chose.
 //!
-//! In doubt the binding stands.
+//! In doubt, the binding is left as it is.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ use gpu_affinity_core::sys::{CpuSet, Env, Process, process};
 use crate::context::StepContext;
 use crate::program::file_name;
 
-/// Every rank of Open MPI's has this variable.
+/// Every Open MPI rank has this variable.
 pub const RANK: &str = "OMPI_COMM_WORLD_LOCAL_RANK";
 
 /// Parts of the names of options and parameters that choose CPUs, or a file that may. Open MPI's
@@ -26,11 +26,11 @@ const BINDING_OPTIONS: [&str; 11] = [
     "bindto", "bindingpolicy", "rankfile", "cpuset", "cpulist", "cpusper", "bycore", "bysocket",
     "persocket", "rmapsdist", "slotlist",
 ];
-/// The same for options whose whole name counts.
+/// Such options whose names are too short to match by a part.
 const BINDING_NAMES: [&str; 5] = ["rf", "app", "am", "tune", "mcabaseenvarfileprefix"];
-/// A wrapper is named early in the command.
+/// Only so many words of the command are searched for a wrapper, which is named early.
 const SCRIPT_WORDS: usize = 64;
-/// The user's files may be on a server that does not answer.
+/// The time limit for reading the user's files, which may be on a server that does not answer.
 const LIMIT: Duration = Duration::from_secs(3);
 
 /// Whether `cpus`, which a rank was found with, are mpirun's default.
@@ -42,7 +42,7 @@ pub fn bound_by_default(context: &StepContext, rank: &Process, cpus: &CpuSet) ->
                 .iter()
                 .any(|it| name.starts_with(it))
     };
-    // Version 5 keeps its own parameters from the ranks.
+    // Open MPI 5 does not pass its own parameters on to the ranks, so the launcher's variables are read too.
     let [mut env, ranks] = [rank.parent, rank.pid]
         .map(|pid| process::variables(files, pid, wanted).unwrap_or_default());
     env.extend(ranks);
@@ -52,7 +52,7 @@ pub fn bound_by_default(context: &StepContext, rank: &Process, cpus: &CpuSet) ->
         .first()
         .is_some_and(|program| file_name(program) != "prted");
     if !shows_options
-        || !is_one_part(&context.config.node, cpus, &context.allowed)
+        || !is_default_shape(&context.config.node, cpus, &context.allowed)
         || names_a_binding(&launcher, &env)
         || context.files_hang.get()
     {
@@ -73,8 +73,8 @@ pub fn bound_by_default(context: &StepContext, rank: &Process, cpus: &CpuSet) ->
     answer.unwrap_or(false)
 }
 
-/// By default a rank gets a core, a NUMA node or a socket.
-fn is_one_part(node: &Node, cpus: &CpuSet, allowed: &CpuSet) -> bool {
+/// Whether `cpus` are one core, one NUMA node or one socket, as a rank gets by default.
+fn is_default_shape(node: &Node, cpus: &CpuSet, allowed: &CpuSet) -> bool {
     let Some(first) = node
         .cores
         .iter()
@@ -91,7 +91,7 @@ fn is_one_part(node: &Node, cpus: &CpuSet, allowed: &CpuSet) -> bool {
     parts.iter().any(|part| part & allowed == *cpus)
 }
 
-/// `words` are options, or the lines of a file of parameters.
+/// Whether the words or the variables choose CPUs. `words` are options, or the lines of a file of parameters.
 fn names_a_binding(words: &[String], env: &Env) -> bool {
     let parameters = env.iter().filter(|(name, _)| name.contains("_MCA_"));
     let parameters = parameters.map(|(name, value)| format!("{name}={value}"));
@@ -191,7 +191,7 @@ fn maps_to_hosts_only(policy: &str) -> bool {
     })
 }
 
-/// A wrapper may have bound the rank and replaced itself before the watcher's first look.
+/// Whether a wrapper may have bound the rank, and replaced itself before the watcher's first look.
 fn wrapper_may_bind(rank: &Process, own: &[String], launcher: &[String], env: &Env) -> bool {
     let variable = |name: &str| env.get(name).map_or("", String::as_str);
     let command = file_name(variable("OMPI_COMMAND"));

@@ -1,5 +1,8 @@
 //! How often the watcher looks: often while things change, and seldom once they have settled.
 //!
+//! A *scan* lists the step's processes. A *look* reads where the threads that drive GPUs run. A *sample*
+//! measures the processes' load.
+//!
 //! Times are counted from the watcher's start.
 
 use std::time::Duration;
@@ -16,20 +19,22 @@ pub const SAMPLE: Duration = Duration::from_millis(400);
 pub const SLOW: Duration = Duration::from_millis(850);
 /// The pause in a step that was given no GPU, until it opens one.
 pub const WITHOUT_GPU: Duration = Duration::from_secs(1);
+/// No budget makes a pause longer than this.
 const LONGEST: Duration = Duration::from_secs(3);
 /// Most workers start this early in their step.
 pub const OPENING: Duration = Duration::from_secs(60);
 
-// The watcher keeps to a tenth of a core. Scans for processes, looks at workers, NVML and the pages have
-// a quarter of that each. The last two rest for `SIDE_REST` times the CPU time that they have just taken.
+/// The watcher keeps to a tenth of a core. Scans, looks, questions to NVML and moves of pages may each use
+/// a quarter of that.
 const LOOP_SHARE: f64 = 0.025;
+/// Questions to NVML and moves of pages rest for so many times the CPU time that they have just taken.
 pub const SIDE_REST: u32 = 39;
 /// The seconds of CPU time that a budget can save up, for when many processes start at once.
 const MOST_SAVED: f64 = 0.5;
 
 /// Holds a part of the loop to its share of a core.
 pub struct Budget {
-    /// In seconds of CPU time.
+    /// The seconds of CPU time that may be spent without a longer pause.
     saved: f64,
 }
 
@@ -58,7 +63,7 @@ pub fn cpu_time() -> Duration {
         .unwrap_or_default()
 }
 
-/// Something that is done at growing intervals after an event.
+/// The schedule of something that is done after an event, at growing intervals.
 #[derive(Debug, Clone, Copy)]
 pub struct Backoff {
     since: Duration,
@@ -68,7 +73,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// It is due at once.
+    /// A schedule whose first turn is due at once.
     pub fn start(now: Duration) -> Self {
         Self {
             since: now,
@@ -99,7 +104,7 @@ impl Backoff {
         true
     }
 
-    /// For a question to NVML, which is dear. After ten minutes the process counts as settled.
+    /// Notes a question to NVML. Those are expensive, so the interval doubles, and they end after ten minutes.
     pub fn asked(&mut self, now: Duration) {
         self.next = match now - self.since {
             age if age < Duration::from_secs(600) => now + age.max(Duration::from_millis(250)),
@@ -113,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_few_dear_rounds_are_free_and_many_are_held_to_a_fortieth_of_a_core() {
+    fn a_few_expensive_rounds_are_free_and_many_are_held_to_a_fortieth_of_a_core() {
         let (mut budget, cost) = (Budget::default(), Duration::from_millis(50));
         let pauses = Vec::from_iter((0..1000).map(|_| budget.pause(LOOK, cost)));
         assert_eq!(pauses[..10], [LOOK; 10]);

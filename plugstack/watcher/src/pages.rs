@@ -3,7 +3,7 @@
 //! Pages go in batches, with rests between, so that the worker never waits for its memory for long.
 //! The kernel leaves those that are pinned for a device or shared with another process.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::sync::mpsc::{self, Sender};
@@ -13,7 +13,7 @@ use gpu_affinity_core::config::Mem;
 use gpu_affinity_core::node::{GpuIndex, NumaId, Vendor};
 use gpu_affinity_core::sys::calls::{cpu_time_of, move_pages};
 use gpu_affinity_core::sys::process::Mapping;
-use gpu_affinity_core::sys::{CpuSet, Directory, Files, Pid, bind};
+use gpu_affinity_core::sys::{CpuSet, Directory, Files, Pid, bind, process};
 use gpu_affinity_core::worker::config::WatcherConfig;
 use gpu_affinity_core::worker::driver::OpenDevices;
 use gpu_affinity_core::worker::steer::Move;
@@ -28,21 +28,21 @@ const MOST_MOVES: u8 = 3;
 /// A mapping with fewer far pages than one in this many is not worth searching.
 const SPARSEST: usize = 4096;
 
-/// One process's move.
+/// An order to move one process's pages.
 #[derive(Debug)]
 pub struct Migration {
     pub pid: Pid,
-    /// The CPUs that it was moved to. The move ends if it loses them all.
+    /// The CPUs that it was moved to. The pages stop moving if it loses them all.
     pub cpus: CpuSet,
-    /// The NUMA nodes to take pages from. None is a GPU's own memory.
-    pub from: CpuSet,
+    /// The NUMA nodes to take pages from. A GPU's own memory is never among them.
+    pub from: BTreeSet<NumaId>,
     /// The NUMA node to put them on.
-    pub to: u32,
-    /// The NUMA nodes that the plugin made the task prefer, if it did. Any other policy was chosen.
-    pub preferred: Option<CpuSet>,
+    pub to: NumaId,
+    /// The NUMA nodes that the plugin made the task prefer, if it did. Any other memory policy is the job's choice.
+    pub preferred: Option<BTreeSet<NumaId>>,
 }
 
-/// Takes orders, and starts its thread with the first.
+/// Queues the moves of pages. Its thread starts with the first move.
 pub struct PageMigrator<'a> {
     config: &'a WatcherConfig,
     sender: Option<Sender<Migration>>,
@@ -59,9 +59,10 @@ impl<'a> PageMigrator<'a> {
         }
     }
 
-    /// For a process whose main thread has been steered.
+    /// Moves the pages of a process whose main thread has just been steered.
     pub fn follow_steering(&mut self, watched: &WatchedProcess, done: &Move) {
-        let (node, mut gpus) = (&self.config.node, watched.gpus.held.clone());
+        let node = &self.config.node;
+        let mut gpus = watched.gpus.held.clone();
         // Only the driver knows whether a NUMA node without CPUs is a GPU's own memory, as on Grace.
         // There the GPU uses the process's ordinary pages, and has to wait for one that moves.
         let is_nvidia = gpus
@@ -74,16 +75,17 @@ impl<'a> PageMigrator<'a> {
         // Of several GPUs, the pages go to one that the thread has landed next to.
         gpus.sort_by_key(|&gpu| !cpus_of(gpu).intersects(&done.brief.cpus));
         let mut near = done.brief.cpus.clone();
-        gpus.iter()
-            .for_each(|&gpu| near |= &(&cpus_of(gpu) & &done.real));
+        for &gpu in &gpus {
+            near |= &(&cpus_of(gpu) & &done.real);
+        }
         self.follow(watched, &gpus, &near);
     }
 
-    /// For a process that now runs on these CPUs. Its pages on other NUMA nodes go to that of the first
-    /// of its GPUs that is next to any of them.
+    /// Moves the pages of a process that now runs on `cpus`. They go to the NUMA node of the first of its
+    /// GPUs that is next to one of those CPUs.
     pub fn follow(&mut self, watched: &WatchedProcess, gpus: &[GpuIndex], cpus: &CpuSet) {
         let (node, settings) = (&self.config.node, &self.config.settings);
-        let numbers = |cpus: &CpuSet| node.numa_of(cpus).iter().map(|id| id.0).collect::<CpuSet>();
+        let numa_of = |cpus: &CpuSet| BTreeSet::from_iter(node.numa_of(cpus));
         let is_home = |id: &&NumaId| {
             let numa = node.numa_position(**id).map(|at| &node.numa[at]);
             numa.is_some_and(|numa| numa.has_memory && numa.cpus.intersects(cpus))
@@ -96,7 +98,7 @@ impl<'a> PageMigrator<'a> {
             return;
         };
         // A NUMA node without CPUs may be a GPU's own memory.
-        let from = &numbers(&node.cpus()) - &numbers(cpus);
+        let from = &numa_of(&node.cpus()) - &numa_of(cpus);
         if settings.mem == Some(Mem::Off) || from.is_empty() || !self.count_move(watched) {
             return;
         }
@@ -106,8 +108,8 @@ impl<'a> PageMigrator<'a> {
             pid: watched.process.pid,
             cpus: cpus.clone(),
             from,
-            to: to.0,
-            preferred: prefers.then(|| numbers(&task.cpus)),
+            to: *to,
+            preferred: prefers.then(|| numa_of(&task.cpus)),
         });
     }
 
@@ -124,20 +126,21 @@ impl<'a> PageMigrator<'a> {
             let (sender, migrations) = mpsc::channel::<Migration>();
             // An error means that the process has ended, or that the NUMA node is full.
             let work = move || {
-                migrations
-                    .iter()
-                    .for_each(|migration| drop(carry_out(&migration)))
+                for migration in migrations {
+                    let _ = carry_out(&migration);
+                }
             };
             // At the job's limit of threads, pages stay where they are.
-            drop(thread::Builder::new().spawn(work));
+            let _ = thread::Builder::new().spawn(work);
             sender
         });
-        drop(sender.send(migration));
+        let _ = sender.send(migration);
     }
 }
 
 fn carry_out(migration: &Migration) -> io::Result<()> {
-    let (files, mut rested) = (Directory::live(), cpu_time());
+    let files = Directory::live();
+    let mut rested = cpu_time();
     check(&files, migration)?;
     let mut rest = || {
         thread::sleep((cpu_time() - rested) * SIDE_REST);
@@ -149,14 +152,9 @@ fn carry_out(migration: &Migration) -> io::Result<()> {
         .iter()
         .map(|it| (it.start, far_pages(it, migration)));
     let far: BTreeMap<usize, usize> = far.filter(|&(_, count)| count > 0).collect();
-    let address = |text: &str| usize::from_str_radix(text, 16).ok();
-    let maps = files.read(&format!("proc/{}/maps", migration.pid), usize::MAX)?;
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let range = line.split([' ', '-']).take(2).filter_map(address);
-        if let [start, end] = Vec::from_iter(range)[..]
-            && let Some(&count) = far.get(&start)
-        {
-            move_mapping(migration, start..end, count, &mut rest)?;
+    for range in process::address_ranges(&files, migration.pid)? {
+        if let Some(&count) = far.get(&range.start) {
+            move_mapping(migration, range, count, &mut rest)?;
         }
     }
     rest()
@@ -167,14 +165,16 @@ fn check(files: &dyn Files, migration: &Migration) -> io::Result<()> {
     let is_wanted = bind::cpus_of(migration.pid)?.intersects(&migration.cpus)
         && !OpenDevices::read(files, migration.pid).forbid_page_moves()
         && has_room(files, migration.to);
-    is_wanted
-        .then_some(())
-        .ok_or(io::ErrorKind::Interrupted.into())
+    if is_wanted {
+        Ok(())
+    } else {
+        Err(io::ErrorKind::Interrupted.into())
+    }
 }
 
 /// Whether a twentieth of a NUMA node's memory is free. To make room, the kernel would drop files
 /// that the job has cached.
-fn has_room(files: &dyn Files, numa: u32) -> bool {
+fn has_room(files: &dyn Files, NumaId(numa): NumaId) -> bool {
     let text = files
         .text(&format!("sys/devices/system/node/node{numa}/meminfo"))
         .unwrap_or_default();
@@ -206,12 +206,13 @@ fn move_mapping(
         rest()?;
         let some: Vec<usize> = addresses.by_ref().take(BYTES_A_CALL / page_bytes).collect();
         let found = move_pages(migration.pid, &some, None)?;
-        let is_far =
-            |numa: i32| u32::try_from(numa).is_ok_and(|numa| migration.from.contains(numa));
+        let is_far = |numa: i32| {
+            u32::try_from(numa).is_ok_and(|numa| migration.from.contains(&NumaId(numa)))
+        };
         let far = some.iter().zip(found).filter(|&(_, numa)| is_far(numa));
         let far: Vec<usize> = far.map(|(&address, _)| address).collect();
         if !far.is_empty() {
-            move_pages(migration.pid, &far, Some(migration.to))?;
+            move_pages(migration.pid, &far, Some(migration.to.0))?;
         }
         left = left.saturating_sub(far.len());
     }
@@ -222,10 +223,19 @@ fn move_mapping(
 fn far_pages(mapping: &Mapping, migration: &Migration) -> usize {
     let is_unchosen = match mapping.policy.split_once(':') {
         None => matches!(mapping.policy.as_str(), "default" | "local"),
-        Some((kind, numa)) => kind == "prefer" && numa.parse().ok() == migration.preferred,
+        Some((kind, list)) => {
+            // The kernel lists NUMA nodes in the same form as CPUs.
+            let named = list
+                .parse::<CpuSet>()
+                .map(|it| it.iter().map(NumaId).collect());
+            kind == "prefer" && named.ok() == migration.preferred
+        }
     };
     let is_far = |(numa, _): &&(u32, u64)| {
-        is_unchosen && !mapping.is_huge && !mapping.is_shared && migration.from.contains(*numa)
+        is_unchosen
+            && !mapping.is_huge
+            && !mapping.is_shared
+            && migration.from.contains(&NumaId(*numa))
     };
     mapping
         .pages
@@ -253,8 +263,8 @@ mod tests {
             let migration = Migration {
                 pid,
                 cpus: cpus.clone(),
-                from: CpuSet::default(),
-                to: 3,
+                from: BTreeSet::new(),
+                to: NumaId(3),
                 preferred: None,
             };
             check(&files, &migration).is_ok()
@@ -277,9 +287,9 @@ mod tests {
         let migration = Migration {
             pid: 7,
             cpus: CpuSet::default(),
-            from: "0-2".parse().unwrap(),
-            to: 3,
-            preferred: "0-1".parse().ok(),
+            from: [0, 1, 2].map(NumaId).into(),
+            to: NumaId(3),
+            preferred: Some([0, 1].map(NumaId).into()),
         };
         for (line, expected) in [
             (

@@ -38,9 +38,9 @@ pub struct Variables {
     pub library_path: String,
 }
 
-/// The processes that one descends from, which may have ended since.
+/// The processes that a process descends from, which may have ended since.
 struct Ancestors {
-    /// The nearest comes first.
+    /// Its parent comes first.
     known: Vec<Pid>,
     /// Whether there are others, as with a process that had lost its parent before it was seen.
     has_unknown: bool,
@@ -85,7 +85,7 @@ impl WatchedProcess {
         let mut default_masks = parent
             .map(|parent| parent.default_masks.clone())
             .unwrap_or_default();
-        // A binding by hand may name just the CPUs that Slurm bound the task to.
+        // In a job that binds itself, a mask that equals the task's may still be the job's own choice.
         if !config.policy.binds_itself() || config.pool.is_subset(&config.tasks[task].cpus) {
             default_masks.inherit(&config.tasks[task].at_launch);
         }
@@ -127,7 +127,7 @@ impl WatchedProcess {
         self.process.pid == pid || self.ancestors.known.contains(&pid)
     }
 
-    /// The same, and also true where that cannot be ruled out.
+    /// Like [`Self::descends_from`], but also true where that cannot be ruled out.
     pub fn may_descend_from(&self, pid: Pid) -> bool {
         self.ancestors.has_unknown || self.descends_from(pid)
     }
@@ -147,16 +147,18 @@ impl WatchedProcess {
             return false;
         };
         if found.image != self.process.image {
-            (self.program, self.most_mapped) = (Program::Unread, 0);
+            self.program = Program::Unread;
+            self.most_mapped = 0;
             self.gpus.forget_program();
         }
         let growth = found.mapped_bytes.saturating_sub(self.most_mapped);
         if growth > CONTEXT_BYTES || self.program == Program::Unread {
-            // It may have put much more on a GPU on which it had only a context.
+            // It may have begun real work on a GPU on which it had only a context, so NVML is asked again.
             if growth > self.most_mapped / 4 {
                 self.gpus.ask_again(now);
             }
-            (self.most_mapped, self.last_start) = (found.mapped_bytes, now);
+            self.most_mapped = found.mapped_bytes;
+            self.last_start = now;
         }
         self.process = found;
         true
@@ -170,7 +172,8 @@ impl WatchedProcess {
             GpusFromEnv::reads(name) || OPENMP_VARIABLES.contains(&name) || name == LIBRARY_PATH
         };
         let Ok(env) = process::variables(files, pid, wanted) else {
-            (self.program, self.variables) = (Program::Unreadable, Variables::default());
+            self.program = Program::Unreadable;
+            self.variables = Variables::default();
             return;
         };
         let arguments = process::arguments(files, pid);
@@ -221,7 +224,7 @@ impl WatchedProcess {
         }
     }
 
-    /// Takes what NVML says that it holds.
+    /// Takes NVML's answer about the process.
     pub fn take_answer(&mut self, config: &WatcherConfig, usage: &[GpuUsage], now: Duration) {
         let expected = self.variables.expected(&config.tasks[self.task]);
         self.gpus.take_answer(usage, expected, now);
@@ -245,14 +248,16 @@ impl WatchedProcess {
             Duration::ZERO
         };
         let is_worker = self.gpus.since.is_some_and(|since| now >= since + wait);
-        std::mem::replace(&mut self.is_worker, is_worker) != is_worker || is_news
+        let has_changed = is_news || is_worker != self.is_worker;
+        self.is_worker = is_worker;
+        has_changed
     }
 
     /// Whether the watcher may give it another mask than one that it has had.
     pub fn may_be_bound(&self) -> bool {
         match self.program {
             Program::Unread | Program::Unreadable | Program::BindsItself => false,
-            // One that a worker started has that worker's CPUs, and follows it.
+            // A wrapper that a worker started has that worker's CPUs, and follows it.
             Program::Wrapper => self.default_masks.was_moved() || !self.gpus.held.is_empty(),
             Program::Other => true,
         }
@@ -282,7 +287,7 @@ impl Ancestors {
     /// A process that keeps handing over to a child would otherwise have ever more.
     const MOST: usize = 32;
 
-    /// Those of a child of the process that has these.
+    /// The ancestors of a child of `parent`, whose own ancestors these are.
     fn below(&self, parent: Pid) -> Self {
         let all = [parent].into_iter().chain(self.known.iter().copied());
         Self {

@@ -20,6 +20,7 @@ pub enum Program {
     Other,
 }
 
+/// Programs that only start another.
 #[rustfmt::skip]
 const STARTERS: [&str; 38] = [
     "numactl", "taskset", "hwloc-bind", "likwid-pin", "mpibind", "gpu-affinity",
@@ -30,13 +31,13 @@ const STARTERS: [&str; 38] = [
 ];
 
 impl Program {
-    /// `name` is the kernel's for the process, and `arguments` its command line.
+    /// `name` is the kernel's name for the process, and `arguments` is its command line.
     pub fn of(name: &str, arguments: &[String], env: &Env) -> Self {
         let found = script::scan_words(arguments);
         let has = |kind| found.get(kind).is_some();
         // A script's interpreter comes first, and then the script.
         let is_python = arguments.first().is_some_and(|it| it.contains("python"));
-        let programs = arguments.iter().take(1 + usize::from(is_python));
+        let programs = arguments.iter().take(if is_python { 2 } else { 1 });
         let is_starter =
             |program: &str| STARTERS.contains(&program.split('.').next().unwrap_or(""));
         let mut names = programs.map(|word| file_name(word)).chain([name]);

@@ -13,13 +13,15 @@ use gpu_affinity_core::worker::driving::RanLocal;
 use gpu_affinity_core::worker::lift::lifts_rank;
 use gpu_affinity_core::worker::policy::Policy;
 
+use crate::process::WatchedProcess;
 use crate::sampler::Look;
 use crate::steering::Steering;
 use crate::step::StepProcesses;
 
-/// Root takes a watcher for stuck if it has not written for several times as long.
+/// The numbers are written at least this often. Root takes a watcher for stuck after several times as long.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
+/// Keeps the step's numbers, and writes them where root can read them.
 pub struct Recorder<'a> {
     config: &'a WatcherConfig,
     accounts: StepAccounts,
@@ -39,13 +41,15 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Books a look. It was taken before this round's moves.
+    /// Records a look. It was taken before this round's moves.
     pub fn add(&mut self, step: &StepProcesses, look: &Look, steering: &Steering, now: Duration) {
         self.accounts.close_ended(|id| step.has(id));
         let masks = self.masks(step, look);
-        let (mut loads, mut idle_cores) = (Vec::new(), look.idle_cores.clone().unwrap_or_default());
+        let mut loads = Vec::new();
+        let mut idle_cores = look.idle_cores.clone().unwrap_or_default();
         for ((position, holder), mask) in look.holders.iter().zip(&masks) {
-            let (watched, near) = (&step.processes[*position], &holder.near.all);
+            let watched = &step.processes[*position];
+            let near = &holder.near.all;
             let Some(main) = holder.threads.first() else {
                 continue;
             };
@@ -53,10 +57,8 @@ impl<'a> Recorder<'a> {
                 ran: RanLocal::of(&holder.threads, near),
                 ..WorkerSample::default()
             };
-            let (mut obstacle, runs_near) = (
-                steering.obstacle(holder, look, now),
-                seen.ran.is_mostly_near(),
-            );
+            let runs_near = seen.ran.is_mostly_near();
+            let mut obstacle = steering.obstacle(holder, look, now);
             if !self.config.policy.acts() {
                 let prospect = forecast::prospect(holder, mask, runs_near, &mut idle_cores);
                 seen.near_under_auto = Some(prospect == Prospect::Near);
@@ -66,29 +68,18 @@ impl<'a> Recorder<'a> {
                 };
             }
             if !runs_near {
-                let is_default = mask != &main.mask
-                    || *mask == self.config.tasks[watched.task].given
-                    || (watched.default_masks.holds(mask)
-                        && watched.default_masks.mpiruns() != Some(mask));
-                let variables = &watched.variables;
                 let all = look.holders.iter().map(|it| &it.1.near.all).zip(&masks);
                 seen.advice = Some(self.view().advise(&FarProcess {
                     near,
                     mask,
-                    source: MaskSource::of(
-                        is_default,
-                        variables.has_openmp_binding,
-                        variables.is_mpi_rank,
-                    ),
+                    source: self.source_of(mask, &main.mask, watched),
                     stage: Stage::Running(obstacle),
                     rivals: Rivals::among(near, all),
                 }));
             }
             self.accounts.add_look(watched.id(), seen, look.elapsed);
-            if let Some(&load) = look
-                .loads
-                .as_ref()
-                .and_then(|it| it.of_holder.get(position))
+            if let Some(sample) = &look.loads
+                && let Some(&load) = sample.of_holder.get(position)
             {
                 loads.push((watched.id(), watched.task, load));
             }
@@ -97,6 +88,21 @@ impl<'a> Recorder<'a> {
         if let Some(sample) = &look.loads {
             self.accounts.add_loads(&loads, sample.elapsed);
         }
+    }
+
+    /// Who set a worker's CPU mask. Under `report`, `mask` is the one that `auto` would have given it, and
+    /// may differ from its `real` one.
+    fn source_of(&self, mask: &CpuSet, real: &CpuSet, watched: &WatchedProcess) -> MaskSource {
+        let defaults = &watched.default_masks;
+        let is_default = mask != real
+            || *mask == self.config.tasks[watched.task].given
+            || (defaults.holds(mask) && defaults.mpiruns() != Some(mask));
+        let variables = &watched.variables;
+        MaskSource::of(
+            is_default,
+            variables.has_openmp_binding,
+            variables.is_mpi_rank,
+        )
     }
 
     fn view(&self) -> StepView<'a> {
@@ -144,7 +150,7 @@ impl<'a> Recorder<'a> {
         masks
     }
 
-    /// Books moves at once, since a worker may end before the next look.
+    /// Records moves at once, since a worker may end before the next look.
     pub fn note_moves(&mut self, step: &StepProcesses) {
         for watched in step.processes.iter().filter(|it| it.was_moved) {
             if self.accounts.note_move(watched.id()) {

@@ -16,9 +16,9 @@ use crate::step::StepProcesses;
 
 /// The kernel's clock ticks are too coarse for a shorter sample of a load.
 const SHORTEST: Duration = Duration::from_millis(180);
-/// `/proc/stat` is dear on a large node. It is read only for so long after something has needed it.
+/// `/proc/stat` is expensive to read on a large node. It is read only for so long after something has needed it.
 const IDLE_CORES_WANTED: Duration = Duration::from_secs(10);
-/// All that a process younger than this has done counts as its present load.
+/// For a process younger than this, all its CPU time so far counts as its present load.
 const YOUNG: Duration = Duration::from_secs(1);
 
 /// What one look has found.
@@ -29,7 +29,7 @@ pub struct Look {
     pub holders: Vec<(usize, GpuProcess)>,
     /// The CPUs of each core that was idle, less any isolated ones. `None` if that was not measured.
     pub idle_cores: Option<Vec<CpuSet>>,
-    /// Every few looks have these too.
+    /// The processes' loads, which only every few looks measure.
     pub loads: Option<Loads>,
     /// Whether this kernel tells how long threads wait.
     pub is_measurable: bool,
@@ -38,12 +38,13 @@ pub struct Look {
 /// The loads since the last sample, in CPUs.
 pub struct Loads {
     pub elapsed: Duration,
-    /// That of each process that holds a GPU, with its descendants', by its position.
+    /// The load of each process that holds a GPU, together with its descendants, by its position.
     pub of_holder: HashMap<usize, Load>,
-    /// That of all the measured processes of each task, by its rank.
+    /// The load of all the measured processes of each task, by its rank.
     pub of_task: Vec<Load>,
 }
 
+/// A process whose load is being measured.
 struct Metered {
     meter: Meter,
     /// The process's CPU time when the meter last looked.
@@ -51,11 +52,13 @@ struct Metered {
     load: Option<Load>,
 }
 
+/// What is remembered of a process that holds a GPU.
 struct Holder {
     gpus: Vec<GpuIndex>,
     near: NearCpus,
     threads: ThreadSampler,
     has_far_memory: bool,
+    /// When to read its memory policy again.
     policy_reads: Backoff,
 }
 
@@ -114,7 +117,7 @@ impl<'a> Sampler<'a> {
         self.has_work() && now >= self.next_sample
     }
 
-    /// Has the next looks tell which cores are idle.
+    /// Makes the next looks measure which cores are idle.
     pub fn find_idle_cores(&mut self, now: Duration) {
         self.cpus_wanted_until = now + IDLE_CORES_WANTED;
     }
@@ -128,15 +131,21 @@ impl<'a> Sampler<'a> {
     ) -> Option<Look> {
         let is_wanted = |it: &WatchedProcess| !it.gpus.held.is_empty() || has_share(it.task);
         if !step.processes.iter().any(is_wanted) {
-            (self.last_look, self.cpus, self.is_starting) = (None, None, false);
+            self.last_look = None;
+            self.cpus = None;
+            self.is_starting = false;
             self.last_sample = now;
             return None;
         } else if self.last_look.is_some_and(|last| now < last + LOOK) {
             return None;
         }
-        let elapsed = now - self.last_look.replace(now).unwrap_or(now);
+        let elapsed = now - self.last_look.unwrap_or(now);
+        self.last_look = Some(now);
         self.holders.retain(|&id, _| step.has(id));
-        let loads = (now >= self.next_sample).then(|| self.sample(step, has_share, now));
+        let mut loads = None;
+        if now >= self.next_sample {
+            loads = Some(self.sample(step, has_share, now));
+        }
         let mut holders = Vec::new();
         for (position, watched) in step.processes.iter().enumerate() {
             if !watched.gpus.held.is_empty() {
@@ -164,7 +173,9 @@ impl<'a> Sampler<'a> {
 
     fn look_at(&mut self, watched: &WatchedProcess, now: Duration) -> GpuProcess {
         let StepContext { files, config, .. } = *self.context;
-        let (id, pid, gpus) = (watched.id(), watched.process.pid, &watched.gpus.held);
+        let id = watched.id();
+        let pid = watched.process.pid;
+        let gpus = &watched.gpus.held;
         if self.holders.get(&id).is_some_and(|it| it.gpus != *gpus) {
             self.holders.remove(&id);
         }
@@ -238,12 +249,13 @@ impl<'a> Sampler<'a> {
         };
         self.next_sample = now + SAMPLE;
         self.meters.retain(|&id, _| step.has(id));
-        // For each process, the nearest that holds a GPU of itself and its ancestors.
+        // For each process, its own position if it holds a GPU, or else that of its nearest ancestor that does.
         let mut holder_of: Vec<Option<usize>> = Vec::new();
         for (position, watched) in step.processes.iter().enumerate() {
-            let holder = match watched.gpus.held.is_empty() {
-                true => step.parent(position).and_then(|parent| holder_of[parent]),
-                false => Some(position),
+            let holder = if watched.gpus.held.is_empty() {
+                step.parent(position).and_then(|parent| holder_of[parent])
+            } else {
+                Some(position)
             };
             holder_of.push(holder);
             if holder.is_none() && !has_share(watched.task) {
@@ -276,14 +288,19 @@ impl<'a> Sampler<'a> {
         metered.load
     }
 
-    /// A young process has a load at once. Otherwise a stream of short programs would never have any.
+    /// Begins to measure a process. A young one gets a load at once, or a stream of short programs would
+    /// never show any.
     fn start_meter(&mut self, watched: &WatchedProcess, now: Duration) -> Option<Load> {
         let (files, pid) = (self.context.files, watched.process.pid);
         let ticks = host::ticks_since_boot().saturating_sub(watched.process.started) + 1;
         let age = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
         let mut meter = Meter::since_start(now.saturating_sub(age));
         let load = meter.advance(files, pid, now)?;
-        let load = (age < YOUNG.min(now)).then_some(load);
+        let load = if age < YOUNG.min(now) {
+            Some(load)
+        } else {
+            None
+        };
         self.meters.insert(
             watched.id(),
             Metered {
@@ -296,8 +313,8 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Whether a driving thread is at work away from the best CPUs that it may have. Under `report` the
-/// masks do not hold, since `auto` might have given others.
+/// Whether a driving thread is at work away from the best CPUs that it may have. Under `report`
+/// `masks_hold` is false, since `auto` might have given the thread another mask.
 fn could_be_nearer(process: &GpuProcess, masks_hold: bool) -> bool {
     let is_away = |thread: &DrivingThread| {
         let may_have =

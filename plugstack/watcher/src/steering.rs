@@ -10,7 +10,7 @@ use crate::masks::MaskKeeper;
 use crate::sampler::Look;
 use crate::step::StepProcesses;
 
-/// Threads have stayed once none has had to be moved for this long.
+/// The step counts as settled once no thread has had to be moved for this long.
 const SETTLING: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Steering {
         now < self.unsettled_until
     }
 
-    /// Gives the moves that were made, each with the position of its process.
+    /// Steers the threads that need it. Gives the moves that were made, each with the position of its process.
     pub fn steer(
         &mut self,
         step: &StepProcesses,
@@ -50,7 +50,7 @@ impl Steering {
                 continue;
             };
             let watched = &step.processes[position];
-            // A mask that is about to be mended must not be remembered as the real one.
+            // The thread may still have an earlier brief mask, which must not be given back as its real one.
             if masks
                 .right_mask(watched, wanted.thread, &wanted.real)
                 .is_some()
@@ -76,10 +76,9 @@ impl Steering {
 
     /// What keeps a process that is far from being steered, if anything is known to.
     pub fn obstacle(&self, process: &GpuProcess, look: &Look, now: Duration) -> Option<Obstacle> {
-        let seen = process.obstacle(look.idle_cores.as_deref());
-        seen.or(self
-            .steerer
-            .is_waiting(process.pid, now)
-            .then_some(Obstacle::PulledBack))
+        match process.obstacle(look.idle_cores.as_deref()) {
+            None if self.steerer.is_waiting(process.pid, now) => Some(Obstacle::PulledBack),
+            seen => seen,
+        }
     }
 }

@@ -36,14 +36,14 @@ pub struct StepProcesses<'a> {
     context: &'a StepContext<'a>,
     members: Members,
     tasks: Vec<Task>,
-    /// The last of `tasks`, by a descriptor that no other process can come to stand for.
+    /// A pidfd for the last of `tasks`. Unlike its number, that can never come to mean another process.
     awaited: Option<OwnedFd>,
     /// Parents come before their children.
     pub processes: Vec<WatchedProcess>,
-    /// Each one's position.
+    /// Each process's position in `processes`.
     positions: HashMap<Pid, usize>,
     newcomers: VecDeque<Newcomer>,
-    /// Processes that were listed, and are no task's.
+    /// Processes that were listed, and belong to no task.
     strangers: HashSet<Pid>,
 }
 
@@ -120,13 +120,15 @@ impl<'a> StepProcesses<'a> {
         has_changed || self.processes.len() != count
     }
 
-    /// Between scans, reads only those that were at work or hold a GPU. True as for a scan.
+    /// Between scans, reads only the processes that were at work or hold a GPU. True if any has ended or run
+    /// another program.
     pub fn refresh_active(&mut self, now: Duration) -> bool {
         self.refresh(|it| !it.is_asleep || !it.gpus.held.is_empty(), now)
     }
 
     fn refresh(&mut self, is_wanted: impl Fn(&WatchedProcess) -> bool, now: Duration) -> bool {
-        let (context, count) = (self.context, self.processes.len());
+        let context = self.context;
+        let count = self.processes.len();
         self.processes
             .retain_mut(|watched| !is_wanted(watched) || watched.refresh(context.files, now));
         let mut has_changed = self.processes.len() != count;
@@ -203,7 +205,9 @@ impl<'a> StepProcesses<'a> {
         {
             match self.task_of(&new) {
                 Some(task) => self.admit(new.process, task, now),
-                None => drop(self.strangers.insert(new.process.pid)),
+                None => {
+                    self.strangers.insert(new.process.pid);
+                }
             }
         }
     }

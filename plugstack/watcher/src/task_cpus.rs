@@ -79,12 +79,14 @@ fn reason_to_lift(
         since: now - loads.elapsed,
     };
     let idle_cores = look.idle_cores.as_deref().unwrap_or_default();
-    share
-        .is_too_small(demand, idle_cores, now)
-        .then_some(LiftReason::Short)
+    if share.is_too_small(demand, idle_cores, now) {
+        Some(LiftReason::Short)
+    } else {
+        None
+    }
 }
 
-/// The Open MPI ranks that are to have their tasks' CPUs. `of_tasks` are those, by rank.
+/// The Open MPI ranks that are to have their tasks' CPUs. `of_tasks` has each task's CPUs, by its rank.
 pub fn lift_ranks(step: &StepProcesses, look: &Look, of_tasks: &[CpuSet]) -> Vec<Replacement> {
     let mut lifts = Vec::new();
     for (position, rank) in &look.holders {
@@ -118,9 +120,9 @@ impl Swaps {
         of_tasks: &[CpuSet],
     ) -> Vec<Replacement> {
         let mut by_task = vec![Vec::new(); of_tasks.len()];
-        step.processes
-            .iter()
-            .for_each(|it| by_task[it.task].push(it));
+        for watched in &step.processes {
+            by_task[watched.task].push(watched);
+        }
         let state = |(rank, processes): (usize, &Vec<&WatchedProcess>)| {
             self.state(rank, processes, &config.tasks[rank].cpus, &of_tasks[rank])
         };
@@ -151,7 +153,9 @@ impl Swaps {
         at_launch: &CpuSet,
         now: &CpuSet,
     ) -> TaskState {
-        let (mut gpus, mut chosen) = (Vec::new(), CpuSet::default());
+        let mut gpus = Vec::new();
+        // The CPUs of the workers that the job has bound itself.
+        let mut chosen = CpuSet::default();
         for worker in processes.iter().filter(|it| it.is_worker) {
             let mask = worker.mask();
             if worker.may_be_bound() && mask == *now {

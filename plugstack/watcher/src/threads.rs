@@ -1,23 +1,23 @@
-//! Moves a process's threads, but none that is on CPUs which somebody chose.
+//! Binds a process's threads under `near` and `strict`, except those that the job has bound itself.
 
 use std::collections::BTreeMap;
 
 use gpu_affinity_core::sys::{CpuSet, Files, Pid, bind, process};
 
-/// A library may undo a move once or twice while it starts. A thread that goes on wants its CPUs.
+/// A library may undo a move once or twice while it starts. A thread that goes on undoing it is left alone.
 const MOST_MOVES: u8 = 4;
 /// How many of the watcher's own masks a process is remembered to have had.
 const MOST_REMEMBERED: usize = 16;
 
-/// The CPU masks that nobody chose for a process. A child starts with its parent's.
+/// The CPU masks that a process may have without the job having chosen them. A child inherits the list.
 ///
-/// They are kept for each line of descent, since one worker's hand-made mask is often just what the
-/// watcher gives another.
+/// Each process has its own list, since the mask that the job chose for one worker is often just the
+/// one that the watcher gives another.
 #[derive(Debug, Clone, Default)]
 pub struct DefaultMasks {
-    /// Its task's, mpirun's default, or the whole cpuset that a container's runtime set.
+    /// Its task's mask, mpirun's default binding, or the whole cpuset that a container's runtime set.
     inherited: Vec<CpuSet>,
-    /// Those that the watcher gave it or its ancestors.
+    /// The masks that the watcher gave it or its ancestors.
     given: Vec<CpuSet>,
     /// The one of `inherited` that is mpirun's default.
     mpiruns: Option<CpuSet>,
@@ -57,11 +57,11 @@ impl DefaultMasks {
 /// What came of one look at a process's threads.
 #[derive(Debug, Default)]
 pub struct ThreadMoves {
-    /// How many were moved.
+    /// How many threads were moved.
     pub moved: usize,
-    /// Whether the main thread was.
+    /// Whether the main thread was moved.
     pub moved_main: bool,
-    /// The main thread's CPUs, if they stand.
+    /// The main thread's CPUs, if the job chose them and they were left as they are.
     pub chosen: Option<CpuSet>,
 }
 
@@ -80,6 +80,7 @@ impl Target {
         }
     }
 
+    /// Binds each of the process's threads that has a default mask.
     pub fn enforce(
         &mut self,
         files: &dyn Files,

@@ -23,30 +23,36 @@ impl<'a> VerboseLog<'a> {
     }
 
     pub fn say(&mut self, message: &str) {
-        self.lines += 1;
-        let message = match self.lines {
-            _ if !self.config.settings.verbose => return,
-            ..=MOST_LINES => message,
-            lines if lines == MOST_LINES + 1 => "workers are still placed, but no more are listed",
-            _ => return,
+        if !self.config.settings.verbose || self.lines > MOST_LINES {
+            return;
+        }
+        let message = if self.lines == MOST_LINES {
+            "workers are still placed, but no more are listed"
+        } else {
+            message
         };
+        self.lines += 1;
         let line = with_prefix(&format!(
             "{}: step {}: {message}",
             self.config.host, self.config.step
         ));
-        // Nobody else could be told that the output is closed.
+        // If the step's output is closed, there is nobody to tell.
         let _ = io::stderr().write_all(line.as_bytes());
     }
 
     /// Says who a worker is, how its GPUs are known, and then `what` became of it.
     pub fn of_process(&mut self, watched: &WatchedProcess, gpus: &[GpuIndex], what: &str) {
-        let (name, pid) = (printable(&watched.process.name), watched.process.pid);
+        let name = printable(&watched.process.name);
+        let pid = watched.process.pid;
         let from_env = &watched.variables.gpus;
-        let evidence = match (watched.gpus.by_driver.is_empty(), from_env.rank) {
-            (false, _) => "by the driver".into(),
-            _ if from_env.gpus != gpus => "like its parent or task".into(),
-            (_, Some(rank)) => format!("as rank {} of {}", rank.rank, rank.of),
-            _ => "by its variables".into(),
+        let evidence = if !watched.gpus.by_driver.is_empty() {
+            "by the driver".into()
+        } else if from_env.gpus != gpus {
+            "like its parent or task".into()
+        } else if let Some(rank) = from_env.rank {
+            format!("as rank {} of {}", rank.rank, rank.of)
+        } else {
+            "by its variables".into()
         };
         let gpus = list(gpus.iter().map(|&gpu| self.config.node.gpu(gpu)));
         self.say(&format!(

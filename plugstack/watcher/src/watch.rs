@@ -27,7 +27,7 @@ pub fn run(config: &WatcherConfig) {
     ignore_the_jobs_signals();
     let files = Directory::live();
     let context = StepContext::new(&files, config);
-    // It was born on the first task's CPUs, and should not take its time from those alone.
+    // The watcher inherits the first task's CPUs, and should not burden that task alone.
     let own = match config.policy {
         Policy::Observe { .. } => config.tasks.iter().map(|task| &task.at_launch).collect(),
         _ => config.pool.clone(),
@@ -86,13 +86,12 @@ fn ignore_the_jobs_signals() {
         SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU,
     ];
     let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-    usual
-        .into_iter()
-        .chain(real_time)
-        .for_each(calls::ignore_signal);
+    for signal in usual.into_iter().chain(real_time) {
+        calls::ignore_signal(signal);
+    }
 }
 
-/// What a step's policy does to masks, with all that it has to remember for that.
+/// How the step's policy changes CPU masks, with the state that it needs.
 enum MaskChanges<'a> {
     None,
     Lift(Shares),
@@ -100,6 +99,7 @@ enum MaskChanges<'a> {
     Bind(Binding<'a>),
 }
 
+/// All the watcher's state.
 struct Watch<'a> {
     context: &'a StepContext<'a>,
     step: StepProcesses<'a>,
@@ -135,6 +135,7 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// One round: it observes, changes masks and steers, and records what it saw.
     fn round(&mut self, processes_have_changed: bool, now: Duration) {
         let has_changed = self.find_gpus(now) || processes_have_changed;
         let has_share = |task| matches!(&self.changes, MaskChanges::Lift(it) if it.has_share(task));
@@ -153,7 +154,7 @@ impl<'a> Watch<'a> {
         self.record.write(now, false);
     }
 
-    /// True if the GPUs of some process have changed.
+    /// Finds which GPUs each process holds. True if that has changed for any.
     fn find_gpus(&mut self, now: Duration) -> bool {
         let (context, config) = (self.context, self.context.config);
         let mut has_changed = false;
@@ -162,7 +163,7 @@ impl<'a> Watch<'a> {
         }
         match self.nvidia.advance(config, &mut self.step.processes, now) {
             Ok(()) => {}
-            // A node without the library would fill syslog with this.
+            // On a node without NVML every step would log this, so only `verbose` says it.
             Err(error @ NvmlError::Unavailable(_)) => {
                 self.log.say(&format!("{error}; {BY_VARIABLES}"))
             }

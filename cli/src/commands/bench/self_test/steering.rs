@@ -17,10 +17,13 @@ const LOOK: Duration = Duration::from_millis(100);
 const COUNTED: usize = 100;
 /// The longest wait for an idle core, and for a look that finds the thread runnable.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The process sets the time of each look, which so could always find it asleep. A look tries this often.
+/// Each look follows a report from the process, and so could always find it asleep. A look therefore tries
+/// this many times, a millisecond apart.
 const TRIES: usize = 25;
 const ENOUGH_PERCENT: usize = 80;
 
+/// Whether a steered thread stays where it was put.
+///
 /// `own` are this command's CPUs. `next_cpus` waits for the process to use its GPU again, and gives the
 /// CPU on which it did so each time since the last call.
 pub fn holds(
@@ -47,18 +50,21 @@ pub fn holds(
     };
     send_away(next_cpus)?;
 
-    let (mut watcher, start) = (Watcher::default(), Instant::now());
-    let (mut moves, mut cpus, mut next_look) = (0, Vec::new(), Duration::ZERO);
+    let mut watcher = Watcher::default();
+    let start = Instant::now();
+    let mut moves = 0;
+    let mut cpus = Vec::new();
+    let mut next_look = Duration::ZERO;
     while cpus.len() < COUNTED {
         let recent = next_cpus()?;
         let is_there = recent.last().is_some_and(|&cpu| target.contains(cpu));
         if moves > 0 {
             cpus.extend(recent);
         } else if start.elapsed() > PATIENCE {
-            return Err(match is_there {
-                true => "the kernel kept moving it there by itself".into(),
-                false => format!("none of CPUs {target} was idle while it worked"),
-            });
+            if is_there {
+                return Err("the kernel kept moving it there by itself".into());
+            }
+            return Err(format!("none of CPUs {target} was idle while it worked"));
         } else if is_there {
             send_away(next_cpus)?;
         }
