@@ -62,7 +62,7 @@ pub fn trouble_is_logged_and_shares_no_core(guest: &Guest) {
         "its version is \"2\"",
         "is damaged",
         "/etc/absent.toml",
-        "others than its owner, root, can open it",
+        "a user other than root owns it or can open it",
     ] {
         assert!(log.contains(trouble), "{trouble}");
     }
