@@ -55,7 +55,7 @@ pub enum LaunchAction {
 pub enum LaunchError {
     #[error("{0} tasks on one node are over the limit of {max}", max = limits::TASKS)]
     TooManyTasks(usize),
-    #[error("cannot map a shared page: {0}")]
+    #[error("cannot make the memory that the step's processes share: {0}")]
     Page(io::Error),
     #[error(transparent)]
     Variable(#[from] slurm::EnvError),
