@@ -1,9 +1,12 @@
 //! Whatever becomes of the watcher, the job runs on, and nothing is left behind.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::{env, fs};
 
+use gpu_affinity_lab::host::say;
 use gpu_affinity_lab::judge::says_once;
-use gpu_affinity_lab::{Case, Guest, cases};
+use gpu_affinity_lab::{Case, Guest, PLUGIN, cases};
 
 use crate::styles::{self, LAUNCHER, Style, Until};
 use crate::{NEAR, all_local, cpus};
@@ -19,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         a_stuck_or_killed_watcher_harms_nothing,
         a_hung_nvml_and_unreadable_or_huge_environments_harm_nothing,
         a_dead_file_server_does_not_stop_the_watcher,
+        an_upgrade_leaves_a_running_watcher_working,
     ]
 }
 
@@ -45,11 +49,51 @@ fn a_dead_file_server_does_not_stop_the_watcher(guest: &Guest) {
     guest.wait_idle();
     let line = last_closing_line(guest);
     assert!(line.contains("watcher=ok workers=4"), "{line}\n{job}");
-    // In doubt a binding stands.
+    // In doubt, a binding is left as it is.
     assert!(
         styles::reports(guest).iter().all(|it| it.cpus.len() < 16),
         "{job}"
     );
+}
+
+/// The files are replaced as a package does it, and only then do the step's workers start. The step begins
+/// with the plugin of `LAB_RELEASED_PLUGIN` and the watcher beside that, or else with copies of today's.
+fn an_upgrade_leaves_a_running_watcher_working(guest: &Guest) {
+    styles::prepare(guest, 4, Until::Near, true);
+    let files = format!("{PLUGIN} {WATCHER}");
+    guest
+        .root(&format!("for file in {files}; do cp $file $file.new; done"))
+        .ok();
+    if let Some(plugin) = env::var_os("LAB_RELEASED_PLUGIN").map(PathBuf::from) {
+        let watcher = plugin.with_file_name("gpu-affinity-watcher");
+        guest.put(PLUGIN, fs::read(plugin).unwrap(), 0o644);
+        guest.put(WATCHER, fs::read(watcher).unwrap(), 0o755);
+    }
+    let job = format!(
+        "lab-batch {} {NEAR} --wrap 'cd /run/lab/gpu; worker rounds 1; : >begun
+        until [ -e upgraded ]; do sleep 0.2; done; worker launch LOCAL_WORLD_SIZE worker linger=2'",
+        styles::WHOLE_NODE
+    );
+    let script = format!(
+        "cd /tmp; runuser -u alice -- {job} & job=$!
+        until [ -e /run/lab/gpu/begun ]; do sleep 0.2; done
+        for file in {files}; do mv $file.new $file; done
+        {WATCHER} --version; /proc/$(pgrep gpu-affinity-wa)/exe --version
+        : >/run/lab/gpu/upgraded; wait $job"
+    );
+    let job = guest.root(&script).ok();
+    say(format!(
+        "[{}] installed, and running: {:?}",
+        guest.release, job.stdout
+    ));
+    assert_eq!(
+        cpus(&styles::reports(guest)),
+        "12-15 12-15 4-7 4-7",
+        "{job}"
+    );
+    nothing_is_left(guest);
+    let line = last_closing_line(guest);
+    assert!(line.contains("watcher=ok workers=4 local=4"), "{line}");
 }
 
 pub fn last_closing_line(guest: &Guest) -> String {
