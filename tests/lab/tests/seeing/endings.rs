@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         a_launchers_workers_are_counted_after_their_job_has_ended,
         workers_that_only_sleep_are_counted_and_not_called_busy,
+        one_process_that_uses_four_gpus_in_turn_is_one_worker,
         busy_threads_are_short_of_cpus_as_pidstat_sees_them,
         a_roaming_thread_is_no_fault_and_a_far_pinned_buffer_is,
         a_watcher_that_is_killed_or_lies_is_logged_as_such,
@@ -64,6 +65,30 @@ fn a_launchers_workers_are_counted_after_their_job_has_ended(guest: &Guest) {
             assert_eq!(table["workers"], expected, "{totals}");
         }
     }
+}
+
+/// Each GPU is given up once the watcher has heard of it from the driver.
+const FOUR_GPUS_IN_TURN: &str = r#"
+import glob, os, time
+from gpu import LAB, take_gpu
+for rank in range(4):
+    os.environ["LOCAL_RANK"] = str(rank)
+    take_gpu()
+    while not glob.glob(LAB + "listed.*"):
+        time.sleep(0.05)
+    time.sleep(1)
+    for file in glob.glob(LAB + "nvml.*") + glob.glob(LAB + "listed.*"):
+        os.remove(file)
+"#;
+
+fn one_process_that_uses_four_gpus_in_turn_is_one_worker(guest: &Guest) {
+    styles::prepare(guest, 1, Until::Started, true);
+    guest.put("/tmp/turns.py", FOUR_GPUS_IN_TURN, 0o644);
+    summary(guest);
+    let script = format!("{} python3 /tmp/turns.py", styles::python_with_gpu(guest));
+    let job = guest.sbatch(styles::WHOLE_NODE, &script).ok();
+    let totals = summary(guest);
+    assert_eq!(totals["workers"]["count"], 1, "{totals}\n{job}");
 }
 
 fn workers_that_only_sleep_are_counted_and_not_called_busy(guest: &Guest) {
