@@ -12,11 +12,11 @@ pub mod node;
 
 pub mod config;
 
-pub mod health;
 pub mod network;
 pub mod numbering;
 pub mod plan;
 
+pub mod health;
 pub mod script;
 
 pub mod slurm;
