@@ -32,7 +32,7 @@ pub struct Launch {
     pub warnings: Vec<String>,
     pub watcher: WatcherProgram,
     /// The file in memory where the step's watcher keeps its numbers, if it is to have one.
-    pub tally: Option<File>,
+    pub counts: Option<File>,
 }
 
 /// What is to be done for the step's tasks.

@@ -1,7 +1,7 @@
 //! `gpu-affinity-prolog`, for Slurm's `Prolog=` and `HealthCheckProgram=`.
 //!
-//! It ends within five seconds, and fails only when it refuses the node. Slurm drains a node on any
-//! non-zero exit, signal or timeout, so the work is done in a child.
+//! It ends within five seconds. Slurm gives it no arguments, and then it fails only when it refuses the node.
+//! Slurm drains a node on any non-zero exit, signal or timeout, so the work is done in a child.
 #![forbid(unsafe_code)]
 
 mod drain;

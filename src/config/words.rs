@@ -97,6 +97,7 @@ pub(super) fn hint(lower: &str) -> &'static str {
         Some("nic") => "nic=on or nic=off",
         Some("trade") => "trade=yes or trade=no",
         Some("workers") => "workers=on or workers=off",
+        // A word that turns something off is no hint for a typed one without an `f`, which may have meant `on`.
         _ if negated || (nearest.ends_with("off") && !lower.contains('f')) => "help",
         _ => nearest,
     }
@@ -108,6 +109,7 @@ pub(super) fn name(word: Word) -> &'static str {
     match (listed, word) {
         (Some((name, ..)), _) => name,
         (None, Word::Recap(_)) => "recap=no",
+        // Only these two words are not listed. Any new word belongs in `WORDS`.
         (None, _) => "verbose=no",
     }
 }

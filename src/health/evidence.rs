@@ -19,7 +19,7 @@ pub struct Evidence {
     pub nvswitch: bool,
     /// NVML's answer, if it was asked.
     pub nvidia_peers: Option<PeersAnswer>,
-    /// The state of each of the [`peer_ports`](super::peer_ports), on bare-metal x86.
+    /// The state of each PCIe port that traffic between devices passes, on bare-metal x86.
     pub acs: BTreeMap<PciAddress, Acs>,
     /// Every PCI function, on a machine that has a DMA function of Data Direct. Empty on any other.
     pub data_direct: Vec<Function>,

@@ -19,7 +19,7 @@ pub struct HealthFinding {
     /// What to do. Each command is an indented line of its own.
     pub remedy: String,
     /// The remedy in a few words, for the drain reason.
-    cure: String,
+    brief_remedy: String,
     /// The highest level that this finding can get, whatever level the site has set for its check.
     pub(super) highest_level: Level,
 }
@@ -56,7 +56,7 @@ impl HealthFinding {
             devices,
             message,
             remedy: remedy.full,
-            cure: remedy.brief,
+            brief_remedy: remedy.brief,
             highest_level: Level::Refuse,
         }
     }
@@ -82,9 +82,13 @@ impl HealthReport {
     /// If the node is refused, the line to drain it with.
     pub fn refusal(&self) -> Option<String> {
         let gravest = self.findings.first();
-        let HealthFinding { check, cure, .. } = gravest.filter(|it| it.level == Level::Refuse)?;
+        let HealthFinding {
+            check,
+            brief_remedy,
+            ..
+        } = gravest.filter(|it| it.level == Level::Refuse)?;
         Some(format!(
-            "{}: {cure} (gpu-affinity {check})",
+            "{}: {brief_remedy} (gpu-affinity {check})",
             check.drain_reason()
         ))
     }

@@ -17,8 +17,8 @@ use crate::node::private::{COMMAND_LINE, KERNEL_LOG, NVIDIA_VERSION};
 use crate::node::{Acs, Driver, Fabric, Gpu, KernelLog, LinkFile, Nic, Node, PciAddress};
 use crate::sys::{FileError, Files, limits};
 
-/// Which checks the evidence is for. A capture names the rules that it was made under, and is judged
-/// by those, so that it keeps its verdict.
+/// The version of the set of checks. A capture names the version that it was made under, and is judged
+/// by that, so that it keeps its verdict.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Rules(u32);

@@ -1,6 +1,8 @@
 //! Whether a node shows the conditions under which GPUs deadlock: evidence in, findings out.
 //!
-//! [`gather`] reads the evidence, and [`judge`] is a pure function of it.
+//! [`gather`] reads the evidence, and [`judge`] is a pure function of it. The checks' names and levels are
+//! listed in [`HealthCheck`](crate::config::HealthCheck). A check that needs new evidence also needs a new
+//! version of the rules, in `gather.rs`.
 #![forbid(unsafe_code)]
 
 mod acs;

@@ -4,9 +4,9 @@
 //! directly.
 #![forbid(unsafe_code)]
 
-mod cause;
 mod exec;
 pub mod forecast;
+mod launch_advice;
 mod machine;
 mod messages;
 pub mod own_cpus;

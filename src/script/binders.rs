@@ -19,7 +19,7 @@ const BINDING_FLAGS: [&str; 20] = [
 /// Programs whose options say whether they bind.
 const BINDS_ON_REQUEST: [&str; 4] = ["numactl", "taskset", "hwloc-bind", "likwid-perfctr"];
 
-/// Programs that bind whatever they start.
+/// Programs that bind whatever they start. A first argument of `-p` or `-h` is taken to ask only for a listing or help.
 const BINDS_ALWAYS: [&str; 6] = [
     "likwid-pin",
     "likwid-mpirun",
@@ -60,7 +60,7 @@ pub(super) enum Effect {
     Runs,
     /// They are stored in a shell variable, and are searched again where the variable is used.
     Stores,
-    /// They are printed. That counts only if they are a binder's command, which a caller may run.
+    /// They are printed. That counts only if they form a command that binds, since another script may run the output.
     Prints,
 }
 

@@ -87,6 +87,7 @@ impl Share {
 /// Whether an Open MPI rank is to have its task's CPUs in place of mpirun's `default` binding.
 pub fn lifts_rank(rank: &GpuProcess, default: &CpuSet, of_task: &CpuSet) -> bool {
     let near = &rank.near.all;
+    // A wider mask helps only a rank that will then be steered.
     rank.may_be_steered()
         && rank
             .threads

@@ -20,7 +20,7 @@ pub enum Policy {
         /// The policy that `auto` would have had.
         under_auto: Box<Policy>,
     },
-    /// Threads are steered, and each task keeps its CPUs.
+    /// Threads are only steered, and each task keeps its CPUs.
     Steer(Option<OwnBinding>),
     /// Threads are steered. Each task has an even share, which may be lifted.
     Lift,

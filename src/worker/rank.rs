@@ -18,7 +18,8 @@ pub enum Launcher {
 }
 
 /// The variables for the local rank and the number of local ranks. The innermost launcher comes
-/// first: every rank of an mpirun has `SLURM_LOCALID=0`.
+/// first: every rank of an mpirun has `SLURM_LOCALID=0`. The watcher lists the launchers' own programs in
+/// its `program.rs`.
 const SOURCES: [(&str, &[&str], Launcher); 6] = [
     // torchrun, and DeepSpeed, whose count is `LOCAL_SIZE`.
     (
@@ -92,7 +93,7 @@ impl LocalRank {
     }
 
     /// Whether an MPI launcher started the process with these variables.
-    pub fn is_mpis(env: &Env) -> bool {
+    pub fn is_mpi_rank(env: &Env) -> bool {
         SOURCES
             .iter()
             .any(|(rank, _, launcher)| *launcher == Launcher::Mpi && env.contains_key(*rank))
@@ -130,6 +131,7 @@ impl LocalRank {
                 )
             }))
         };
+        // The source was chosen because this variable is set.
         let rank = number(name).unwrap_or(Ok(0))?;
         let by_slurm = launcher == Launcher::Slurm;
         let siblings = if by_slurm {

@@ -44,6 +44,7 @@ impl GpusFromEnv {
         shown.sort_unstable();
         let gpus = match rank {
             Some(Rank { rank, of }) => gpus_of_rank(&devices, rank, of, SpareGpus::Unused),
+            // Its GPU mask has picked some GPUs. One that shows more than its task has, or the same, picks none.
             _ if shown.len() <= of_task.len() && shown != of_task => shown,
             _ => Vec::new(),
         };

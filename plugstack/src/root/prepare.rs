@@ -67,7 +67,7 @@ pub fn prepare(spank: &SpankHandle, files: Option<NodeFiles>) -> Option<(Root, p
         action: LaunchAction::Nothing,
         warnings,
         watcher: Default::default(),
-        tally: None,
+        counts: None,
     };
 
     // Every step gets a page, since even one that is not placed may have to move aside for another.
@@ -179,8 +179,8 @@ impl Launch {
         // Slurm sets this for a task but never clears it, so it may be an outer step's.
         self.change_env(spank, &env::unset(["SLURMD_TRES_BIND"]))?;
         let (node, network) = machine::read(&self.site, &self.step.env, &mut self.warnings)?;
-        self.tally = if self.settings.watches_workers() {
-            Some(watcher::tally_file().map_err(LaunchError::Page)?)
+        self.counts = if self.settings.watches_workers() {
+            Some(watcher::counts_file().map_err(LaunchError::Page)?)
         } else {
             None
         };

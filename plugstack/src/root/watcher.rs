@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use gpu_affinity_core::place::report::{StepEnd, TALLY_BYTES, WatcherProcess, WatcherState};
+use gpu_affinity_core::place::report::{COUNTS_BYTES, StepEnd, WatcherProcess, WatcherState};
 use gpu_affinity_core::slurm::cgroup::StepCgroup;
 use gpu_affinity_core::sys::host;
 use gpu_affinity_core::sys::{Directory, Pid, process};
@@ -24,24 +24,24 @@ use crate::slurm;
 const LIMIT: Duration = Duration::from_millis(200);
 
 /// A file for the watcher's numbers. Nobody can change its size.
-pub fn tally_file() -> io::Result<File> {
+pub fn counts_file() -> io::Result<File> {
     let file = File::from(memfd_create(
         "tally",
         MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
     )?);
-    file.set_len(TALLY_BYTES as u64)?;
+    file.set_len(COUNTS_BYTES as u64)?;
     fcntl_add_seals(&file, SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
     Ok(file)
 }
 
 /// Ends the step's watcher, if it was to have one, and writes the step's closing line.
 pub fn end(launch: &Launch, spank: &SpankHandle) {
-    let Some(file) = &launch.tally else {
+    let Some(file) = &launch.counts else {
         return;
     };
     let cgroup = StepCgroup::own().map(|step| step.tasks());
     let found = Some(end_watcher(cgroup.as_deref(), &launch.watcher.path, file));
-    let mut bytes = [0; TALLY_BYTES];
+    let mut bytes = [0; COUNTS_BYTES];
     let _ = file.read_at(&mut bytes, 0);
     let ending = StepEnd::judge(&bytes, found, host::monotonic_time());
     let was_refused = spank
@@ -51,7 +51,7 @@ pub fn end(launch: &Launch, spank: &SpankHandle) {
         return;
     }
     // Where Slurm knows of no GPU, only the steps that used one are logged.
-    if !launch.step.has_gpus() && ending.tally.is_none_or(|tally| tally.workers == 0) {
+    if !launch.step.has_gpus() && ending.counts.is_none_or(|counts| counts.workers == 0) {
         return;
     }
     let user = spank.getenv_lossy("SLURM_JOB_USER").ok().flatten();
@@ -82,7 +82,7 @@ pub fn end(launch: &Launch, spank: &SpankHandle) {
 
 /// Ends the step's watcher, which is the process that runs this program and writes to this file. It is
 /// sought in the step's cgroup, or among all processes where Slurm makes none.
-fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherProcess {
+fn end_watcher(cgroup: Option<&Path>, program: &Path, counts: &File) -> WatcherProcess {
     let files = Directory::live();
     let members = || match cgroup {
         Some(cgroup) => process::by_cgroup(cgroup).concat(),
@@ -90,7 +90,7 @@ fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherPr
     };
     let is_watcher = |pid: &Pid| {
         process::program(&files, *pid).is_some_and(|it| Path::new(&it) == program)
-            && writes_to(*pid, tally)
+            && writes_to(*pid, counts)
     };
     let found = Vec::from_iter(members().into_iter().filter(is_watcher));
     let is_stopped = |&pid: &Pid| process::status(&files, pid, pid, "State") == Some('T');
@@ -120,7 +120,7 @@ fn end_watcher(cgroup: Option<&Path>, program: &Path, tally: &File) -> WatcherPr
 }
 
 /// Whether this file is a process's standard output.
-fn writes_to(pid: Pid, tally: &File) -> bool {
+fn writes_to(pid: Pid, counts: &File) -> bool {
     let output = format!("/proc/{pid}/fd/1");
     let identity = |file: fs::Metadata| (file.dev(), file.ino());
     // The link is read before it is followed, since any other file could be on a server that does not answer.
@@ -128,7 +128,7 @@ fn writes_to(pid: Pid, tally: &File) -> bool {
         fs::read_link(&output).is_ok_and(|it| it == Path::new("/memfd:tally (deleted)"));
     is_in_memory
         && fs::metadata(&output)
-            .is_ok_and(|its| tally.metadata().ok().map(identity) == Some(identity(its)))
+            .is_ok_and(|its| counts.metadata().ok().map(identity) == Some(identity(its)))
 }
 
 #[cfg(test)]
@@ -153,12 +153,12 @@ mod tests {
             );
             fs::canonicalize(program).unwrap()
         });
-        let [own, other_steps] = [(); 2].map(|()| tally_file().unwrap());
+        let [own, other_steps] = [(); 2].map(|()| counts_file().unwrap());
         for cgroup in [Some(tree.path()), None] {
-            let start = |(program, tally): (_, &File)| {
+            let start = |(program, counts): (_, &File)| {
                 Command::new(program)
                     .arg("600")
-                    .stdout(tally.try_clone().unwrap())
+                    .stdout(counts.try_clone().unwrap())
                     .spawn()
                     .unwrap()
             };

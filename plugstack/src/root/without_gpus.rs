@@ -19,7 +19,7 @@ impl Launch {
         match action {
             LaunchAction::Off => LaunchAction::Nothing,
             LaunchAction::Place(node, _) if node.gpus.is_empty() => {
-                self.tally = None;
+                self.counts = None;
                 LaunchAction::Nothing
             }
             LaunchAction::Place(node, network) if self.settings.mode.is_hard() && holds_node() => {

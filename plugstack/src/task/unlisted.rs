@@ -27,7 +27,7 @@ impl Task<'_> {
         if settings.typed_mode.is_some_and(Mode::is_hard) {
             self.warn(&format!("placed as under auto: {WHY}"));
         }
-        let (Some(cpus), Some(_)) = (&self.cpus, &launch.tally) else {
+        let (Some(cpus), Some(_)) = (&self.cpus, &launch.counts) else {
             return;
         };
         let env = slurm::env(self.spank);

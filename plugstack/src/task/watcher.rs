@@ -21,7 +21,7 @@ const LIMIT: Duration = Duration::from_secs(5);
 
 /// Called in the first task, once it is bound. Returns a warning if the watcher did not start.
 pub fn start(config: &WatcherConfig, launch: &Launch) -> Option<String> {
-    let started = start_orphan(config, &launch.watcher, launch.tally.as_ref()?);
+    let started = start_orphan(config, &launch.watcher, launch.counts.as_ref()?);
     let why = started.unwrap_or_else(|error| Some(error.to_string()))?;
     let lost = if config.policy.acts() {
         "placed"
@@ -36,7 +36,7 @@ pub fn start(config: &WatcherConfig, launch: &Launch) -> Option<String> {
 fn start_orphan(
     config: &WatcherConfig,
     program: &WatcherProgram,
-    tally: &File,
+    counts: &File,
 ) -> io::Result<Option<String>> {
     // Only under `verbose` does the watcher keep a descriptor of the job's.
     let stderr = if config.settings.verbose {
@@ -46,7 +46,7 @@ fn start_orphan(
     };
     let mut kept = Vec::new();
     kept.extend(stderr.as_ref().map(AsRawFd::as_raw_fd));
-    kept.push(tally.as_raw_fd());
+    kept.push(counts.as_raw_fd());
     kept.extend(program.descriptor());
     let mut child = Child::fork(&kept, || {
         let run = || {
@@ -60,7 +60,7 @@ fn start_orphan(
             command.env_clear().current_dir("/");
             command.env(POLICY_VARIABLE, serde_json::to_string(&config.policy)?);
             command.env(FACTS_VARIABLE, serde_json::to_string(&config.facts)?);
-            command.stdin(input).stdout(tally.try_clone()?);
+            command.stdin(input).stdout(counts.try_clone()?);
             command
                 .stderr(stderr.map_or(Stdio::null(), Stdio::from))
                 .spawn()

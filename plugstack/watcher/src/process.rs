@@ -208,7 +208,7 @@ impl WatchedProcess {
         self.variables = Variables {
             gpus: GpusFromEnv::read(&config.node, &openable, &task.selected, &env),
             has_openmp_binding: openmp_binds(&env),
-            is_mpi_rank: LocalRank::is_mpis(&env),
+            is_mpi_rank: LocalRank::is_mpi_rank(&env),
             library_path: env.get(LIBRARY_PATH).cloned().unwrap_or_default(),
         };
         self.program = Program::of(&self.process.name, &arguments, &env);

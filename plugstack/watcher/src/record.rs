@@ -163,11 +163,11 @@ impl<'a> Recorder<'a> {
     pub fn write(&mut self, now: Duration, is_final: bool) {
         if now >= self.due || is_final {
             self.due = now + HEARTBEAT;
-            let tally = self
+            let counts = self
                 .accounts
-                .tally(&self.view(), host::monotonic_time(), is_final);
+                .counts(&self.view(), host::monotonic_time(), is_final);
             // If this fails, root logs that it has no numbers.
-            let _ = rustix::io::pwrite(rustix::stdio::stdout(), &tally.to_bytes(), 0);
+            let _ = rustix::io::pwrite(rustix::stdio::stdout(), &counts.to_bytes(), 0);
         }
     }
 }

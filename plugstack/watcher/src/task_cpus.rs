@@ -151,14 +151,14 @@ impl Swaps {
         rank: usize,
         processes: &[&WatchedProcess],
         at_launch: &CpuSet,
-        now: &CpuSet,
+        current: &CpuSet,
     ) -> TaskState {
         let mut gpus = Vec::new();
         // The CPUs of the workers that the job has bound itself.
         let mut chosen = CpuSet::default();
         for worker in processes.iter().filter(|it| it.is_worker) {
             let mask = worker.mask();
-            if worker.may_be_bound() && mask == *now {
+            if worker.may_be_bound() && mask == *current {
                 gpus.extend(&worker.gpus.held);
             } else {
                 chosen |= &mask;

@@ -53,7 +53,7 @@ pub struct WorkerSample {
 #[derive(Debug, Clone, Default)]
 struct Account {
     ran: RanLocal,
-    /// The time for which it was far, by the cause.
+    /// The time for which it was far, for each pair of cause and remedy.
     far: BTreeMap<Advice, Duration>,
     /// Under `report`, where `auto` would have had it.
     forecast: Option<Forecast>,
@@ -164,7 +164,7 @@ impl StepAccounts {
     }
 
     /// The numbers so far. `now` is the monotonic clock.
-    pub fn tally(&self, step: &StepView, now: Duration, is_final: bool) -> WorkerCounts {
+    pub fn counts(&self, step: &StepView, now: Duration, is_final: bool) -> WorkerCounts {
         let mut totals = self.ended.clone();
         for account in self.running.values() {
             totals.add(account);
@@ -195,7 +195,7 @@ mod tests {
     use crate::worker::policy::Policy;
 
     /// The workers of one task run in these groups, one group after another. Each wants three CPUs.
-    fn tally(groups: &[&[Pid]]) -> WorkerCounts {
+    fn counts(groups: &[&[Pid]]) -> WorkerCounts {
         let (mut accounts, second) = (StepAccounts::default(), Duration::from_secs(1));
         let load = Load {
             running: 1.0,
@@ -217,12 +217,12 @@ mod tests {
             job: None,
             cpus: None,
         };
-        accounts.tally(&step, second, true)
+        accounts.counts(&step, second, true)
     }
 
     #[test]
     fn workers_that_ran_one_after_another_do_not_add_up_their_cpus() {
-        let [together, in_turn] = [tally(&[&[1, 2, 3, 4]]), tally(&[&[1], &[2], &[3], &[4]])];
+        let [together, in_turn] = [counts(&[&[1, 2, 3, 4]]), counts(&[&[1], &[2], &[3], &[4]])];
         assert_eq!((together.workers, together.cpus_wanted), (4, 12));
         assert_eq!((in_turn.workers, in_turn.cpus_wanted), (4, 3));
         assert_eq!(in_turn.waits, Some((4, 67)));

@@ -1,6 +1,7 @@
-//! The one decision on why a process is far from its GPU, and on what would help.
+//! Decides why a process is far from its GPU, and what would help.
 //!
-//! The launch, the watcher, `jobs` and `plan` each gather the facts, and all come here.
+//! The launch, the watcher, `jobs` and `plan` each gather the facts, and all come here. They add a cause of
+//! their own only for what they alone know, as `jobs` does for a step that the plugin never placed.
 
 use serde::{Deserialize, Serialize};
 
@@ -120,20 +121,20 @@ impl StepView<'_> {
                 remedy: Remedy::of(Change::AskAdministrator),
             };
         }
-        let may_be_steered = process.mask.intersects(process.near);
+        let has_near_cpu = process.mask.intersects(process.near);
         let watcher_acts = self.has_watcher && self.policy.acts();
         match process.stage {
-            Stage::Running(obstacle) if may_be_steered && (watcher_acts || obstacle.is_some()) => {
+            Stage::Running(obstacle) if has_near_cpu && (watcher_acts || obstacle.is_some()) => {
                 self.why_not_steered(process, obstacle)
             }
-            Stage::Running(_) if may_be_steered => Advice {
+            Stage::Running(_) if has_near_cpu => Advice {
                 cause: FarCause::NotPlaced,
                 remedy: Remedy {
                     watcher: true,
                     ..Remedy::default()
                 },
             },
-            Stage::Launch if may_be_steered => Advice {
+            Stage::Launch if has_near_cpu => Advice {
                 cause: self.why_mask_is_far(process),
                 remedy: if self.has_watcher {
                     Remedy::of(Change::Steering)
@@ -186,7 +187,9 @@ impl StepView<'_> {
     fn why_not_steered(&self, process: &FarProcess, obstacle: Option<Obstacle>) -> Advice {
         let (cause, remedy) = match obstacle {
             Some(Obstacle::ManyBusyThreads) => (FarCause::Busy, Remedy::default()),
-            Some(Obstacle::NoIdleCore | Obstacle::PulledBack) if self.has_too_little(process) => {
+            Some(Obstacle::NoIdleCore | Obstacle::PulledBack)
+                if self.has_only_part_of_a_near_core(process) =>
+            {
                 (FarCause::Share, self.other_share(process))
             }
             Some(Obstacle::NoIdleCore) => (FarCause::Busy, self.larger_job(process)),
@@ -253,7 +256,7 @@ impl StepView<'_> {
     }
 
     /// Whether a task's share has only a part of one near core, although there is a whole core for each rival.
-    fn has_too_little(&self, process: &FarProcess) -> bool {
+    fn has_only_part_of_a_near_core(&self, process: &FarProcess) -> bool {
         let usable = process.mask & process.near;
         let cores = self.node.cores_of(&usable);
         process.source == MaskSource::Launch

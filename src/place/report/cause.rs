@@ -1,4 +1,5 @@
-//! Why tasks stay far from their GPUs, and what would help.
+//! The causes of a process being far from its GPU, with their names and sentences. `advice.rs` decides which
+//! one applies.
 
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};

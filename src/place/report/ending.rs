@@ -13,7 +13,7 @@ use crate::slurm::Step;
 use crate::sys::{counted, limits};
 
 /// The size of the file in which the watcher keeps its [`WorkerCounts`], as JSON with spaces after it.
-pub const TALLY_BYTES: usize = 512;
+pub const COUNTS_BYTES: usize = 512;
 /// A watcher writes at least every few seconds, so one whose numbers are older than this is stuck.
 const STALE: Duration = Duration::from_secs(10);
 
@@ -77,14 +77,14 @@ pub struct StepEnd {
     /// What had become of the watcher.
     pub watcher: WatcherState,
     /// The watcher's numbers, unless they are missing or invalid.
-    pub tally: Option<WorkerCounts>,
+    pub counts: Option<WorkerCounts>,
 }
 
 impl WorkerCounts {
     /// The contents of the watcher's file.
     pub fn to_bytes(self) -> Vec<u8> {
         format!(
-            "{:TALLY_BYTES$}",
+            "{:COUNTS_BYTES$}",
             serde_json::to_string(&self).unwrap_or_default()
         )
         .into()
@@ -106,7 +106,7 @@ impl StepEnd {
     /// look for the watcher.
     pub fn judge(bytes: &[u8], found: Option<WatcherProcess>, now: Duration) -> Self {
         let is_blank = bytes.iter().all(|&byte| byte == 0);
-        let tally = if !is_blank {
+        let counts = if !is_blank {
             serde_json::from_slice(bytes)
                 .ok()
                 .filter(WorkerCounts::is_possible)
@@ -118,20 +118,20 @@ impl StepEnd {
         } else {
             None
         };
-        let watcher = match tally {
+        let watcher = match counts {
             None if is_blank => WatcherState::Missing,
             None => WatcherState::Invalid,
-            Some(tally) if found == Some(WatcherProcess::Stopped) && !tally.is_final => {
+            Some(counts) if found == Some(WatcherProcess::Stopped) && !counts.is_final => {
                 WatcherState::Stuck
             }
-            Some(tally) if is_blank || tally.is_final => WatcherState::Ok,
+            Some(counts) if is_blank || counts.is_final => WatcherState::Ok,
             Some(_) if found == Some(WatcherProcess::Gone) => WatcherState::Killed,
-            Some(tally) if now.saturating_sub(Duration::from_secs(tally.at)) > STALE => {
+            Some(counts) if now.saturating_sub(Duration::from_secs(counts.at)) > STALE => {
                 WatcherState::Stuck
             }
             Some(_) => WatcherState::Ok,
         };
-        Self { watcher, tally }
+        Self { watcher, counts }
     }
 
     /// The line for the slurmd log.
@@ -144,7 +144,7 @@ impl StepEnd {
             waits,
             advice,
             ..
-        }) = self.tally
+        }) = self.counts
         {
             line += &format!(" workers={workers} local={local} moved={moved}");
             if let Some((short, percent)) = waits {
@@ -158,7 +158,7 @@ impl StepEnd {
             }
         }
         line += &format!(" {} {}", owner_fields(step, user), usage.fields(step));
-        if let Some(count) = self.tally.and_then(|tally| tally.local_auto) {
+        if let Some(count) = self.counts.and_then(|counts| counts.local_auto) {
             line += &format!(" local_auto={count}");
         }
         line + &format!(" node={}", field(host))
@@ -173,20 +173,20 @@ impl StepEnd {
                 "The watcher was {state} before this step ended. From then on it steered nothing, and its record is incomplete."
             )),
         });
-        let Some(tally) = self.tally.filter(|tally| tally.workers > 0) else {
+        let Some(counts) = self.counts.filter(|counts| counts.workers > 0) else {
             return said;
         };
-        let workers = counted(tally.workers, "worker");
-        let WorkerCounts { local, moved, .. } = tally;
+        let workers = counted(counts.workers, "worker");
+        let WorkerCounts { local, moved, .. } = counts;
         said.push(format!("{local} of {workers} ran next to their GPU for most of the time, and the watcher moved {moved}."));
-        if let Some(count) = tally.local_auto {
+        if let Some(count) = counts.local_auto {
             said.push(format!(
                 "Under auto, {count} would have run next to their GPU."
             ));
         }
         // A watcher that was gone could not steer, whatever it had found before.
-        if let Some(Advice { cause, remedy }) = tally.advice
-            && local < tally.workers
+        if let Some(Advice { cause, remedy }) = counts.advice
+            && local < counts.workers
             && self.watcher == WatcherState::Ok
         {
             said.push(format!(
@@ -194,9 +194,9 @@ impl StepEnd {
                 cause.reason()
             ));
         }
-        if let (Some((short, percent)), Some(remedy)) = (tally.waits, tally.short_remedy) {
+        if let (Some((short, percent)), Some(remedy)) = (counts.waits, counts.short_remedy) {
             let verb = if short == 1 { "was" } else { "were" };
-            let wanted = counted(tally.cpus_wanted, "CPU");
+            let wanted = counted(counts.cpus_wanted, "CPU");
             said.push(format!(
                 "{short} of {workers} {verb} short of CPUs, and threads spent {percent}% of their time waiting for one. \
                  A task wanted {wanted}. Remedy: {remedy}."
@@ -212,7 +212,7 @@ mod tests {
     use super::*;
     use crate::place::report::{Change, FarCause, Remedy};
 
-    const TALLY: WorkerCounts = WorkerCounts {
+    const COUNTS: WorkerCounts = WorkerCounts {
         workers: 4,
         local: 3,
         moved: 2,
@@ -235,16 +235,20 @@ mod tests {
 
     fn state(bytes: &[u8], found: Option<WatcherProcess>, now: u64) -> String {
         let ending = StepEnd::judge(bytes, found, Duration::from_secs(now));
-        format!("{} {:?}", ending.watcher, ending.tally.map(|it| it.workers))
+        format!(
+            "{} {:?}",
+            ending.watcher,
+            ending.counts.map(|it| it.workers)
+        )
     }
 
     #[test]
     fn a_watcher_that_is_gone_or_silent_is_told_from_one_at_work() {
         let (bytes, last) = (
-            TALLY.to_bytes(),
+            COUNTS.to_bytes(),
             WorkerCounts {
                 is_final: true,
-                ..TALLY
+                ..COUNTS
             }
             .to_bytes(),
         );
@@ -254,12 +258,12 @@ mod tests {
         assert_eq!(state(&last, Some(Gone), 900), "ok Some(4)");
         assert_eq!(state(&bytes, Some(Gone), 101), "killed Some(4)");
         assert_eq!(state(&bytes, Some(Running), 200), "stuck Some(4)");
-        assert_eq!(state(&[0; TALLY_BYTES], Some(Running), 1), "ok Some(0)");
-        assert_eq!(state(&[0; TALLY_BYTES], Some(Gone), 1), "missing None");
+        assert_eq!(state(&[0; COUNTS_BYTES], Some(Running), 1), "ok Some(0)");
+        assert_eq!(state(&[0; COUNTS_BYTES], Some(Gone), 1), "missing None");
     }
 
     #[test]
-    fn the_largest_tally_fits_and_anything_else_is_invalid() {
+    fn the_largest_counts_fit_and_anything_else_is_invalid() {
         let most = limits::TASKS as u16;
         let largest = WorkerCounts {
             workers: most,
@@ -268,11 +272,11 @@ mod tests {
             waits: Some((most, 100)),
             cpus_wanted: most,
             at: u64::MAX,
-            ..TALLY
+            ..COUNTS
         };
-        assert_eq!(largest.to_bytes().len(), TALLY_BYTES);
+        assert_eq!(largest.to_bytes().len(), COUNTS_BYTES);
         assert_eq!(state(&largest.to_bytes(), None, 1), "ok Some(16384)");
-        let text = String::from_utf8(TALLY.to_bytes()).unwrap();
+        let text = String::from_utf8(COUNTS.to_bytes()).unwrap();
         for (right, wrong) in [
             (":3", ":5"),
             (",75", ",101"),

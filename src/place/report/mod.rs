@@ -15,7 +15,7 @@ mod usage;
 pub use accounts::{StepAccounts, WorkerSample};
 pub use advice::{Advice, FarProcess, MaskSource, Rivals, Stage, StepView};
 pub use cause::FarCause;
-pub use ending::{StepEnd, TALLY_BYTES, WatcherProcess, WatcherState, WorkerCounts};
+pub use ending::{COUNTS_BYTES, StepEnd, WatcherProcess, WatcherState, WorkerCounts};
 pub use log::{REASONS, StepLog, StepResult};
 pub use remedy::{Change, Remedy, ShortRemedy};
 pub use table::{short_list, table};

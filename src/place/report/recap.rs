@@ -31,10 +31,10 @@ impl StepEnd {
 
     fn needs_attention(&self) -> bool {
         let is_incomplete = !matches!(self.watcher, WatcherState::Ok | WatcherState::Missing);
-        let tally = self.tally.unwrap_or_default();
-        let is_far = tally.local < tally.workers
-            && tally.advice.is_none_or(|it| it.cause != FarCause::Brief);
-        let is_short = tally.waits.is_some_and(|(short, _)| short > 0);
+        let counts = self.counts.unwrap_or_default();
+        let is_far = counts.local < counts.workers
+            && counts.advice.is_none_or(|it| it.cause != FarCause::Brief);
+        let is_short = counts.waits.is_some_and(|(short, _)| short > 0);
         is_incomplete || is_far || is_short
     }
 }

@@ -189,7 +189,7 @@ fn advise(node: &Node, rows: &[Row], near: &[CpuSet], index: usize) -> Advice {
         source: MaskSource::of(
             is_default,
             openmp_binds(&row.env),
-            LocalRank::is_mpis(&row.env),
+            LocalRank::is_mpi_rank(&row.env),
         ),
         stage: Stage::Running(row.obstacle),
         rivals: Rivals::among(
@@ -222,8 +222,8 @@ fn advise(node: &Node, rows: &[Row], near: &[CpuSet], index: usize) -> Advice {
     }
 }
 
-/// How many CPUs the process with the highest demand wants, and what would help. `None` if no process is short of
-/// CPUs.
+/// How many CPUs the task of the busiest short process wants, and what would help. `None` if no process is
+/// short of CPUs.
 fn short_advice(node: &Node, rows: &[Row]) -> Option<(usize, ShortRemedy)> {
     let demand = |row: &Row| row.load.unwrap_or_default().demand();
     let short = rows

@@ -1,4 +1,4 @@
-//! Gathers what the launch knows, for the advice on tasks that stay far.
+//! Gathers what the launch knows, for the advice on tasks that stay far. `report/advice.rs` decides it.
 
 use super::PlannedStep;
 use crate::node::GpuIndex;
