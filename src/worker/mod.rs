@@ -7,6 +7,7 @@
 
 pub mod brief_mask;
 pub mod config;
+mod crossed;
 pub mod driver;
 pub mod driving;
 pub mod facts;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::brief_mask::BriefMask;
+use super::crossed::{self, Blocked};
 use super::driving::DrivingThread;
 use crate::config::Within;
 use crate::node::{GpuIndex, Node, NumaNode};
@@ -203,17 +204,30 @@ struct Claim<'a> {
 #[derive(Debug, Clone, Default)]
 pub struct Steerer {
     histories: BTreeMap<(Pid, Goal), History>,
+    cores: Vec<CpuSet>,
 }
 
 impl Steerer {
-    /// `idle_cores` has the usable CPUs of each core that was idle since the last look.
+    /// `cores` has the CPUs of each core that threads may be moved to.
+    pub fn new(cores: Vec<CpuSet>) -> Self {
+        Self {
+            histories: BTreeMap::new(),
+            cores,
+        }
+    }
+
+    /// `idle_cores` has the usable CPUs of each core that was idle since the last look. Nothing is moved if
+    /// those were not measured.
     pub fn decide(
         &mut self,
         processes: &[&GpuProcess],
-        idle_cores: &[CpuSet],
+        idle_cores: Option<&[CpuSet]>,
         now: Duration,
     ) -> SteeringDecision {
         self.note_stays(processes, now);
+        let Some(idle_cores) = idle_cores else {
+            return SteeringDecision::default();
+        };
         let steerable = Vec::from_iter(processes.iter().filter(|it| it.may_be_steered()));
         let mut idle = idle_cores.to_vec();
         let mut claims = Vec::new();
@@ -227,6 +241,7 @@ impl Steerer {
                 }
             }
         }
+        let exchanges = self.exchanges(&unmoved, &claims, now);
         for (main, near) in unmoved {
             keep_core_for(main, near, &mut idle);
         }
@@ -235,6 +250,7 @@ impl Steerer {
                 claims.extend(self.claim(process, helper, &mut idle, now));
             }
         }
+        claims.extend(exchanges);
         let is_unsettled = !claims.is_empty();
         // The kernel does not move a sleeping thread. Its core stays free for the next look.
         claims.retain(|claim| claim.thread.state.is_runnable);
@@ -286,6 +302,49 @@ impl Steerer {
         }
         self.histories
             .retain(|_, it| now < it.not_before.max(it.last_seen) + MEMORY);
+    }
+
+    /// Lets far main threads that have found no idle core take each other's cores.
+    fn exchanges<'a>(
+        &self,
+        mains: &[(&'a DrivingThread, &NearCpus)],
+        claims: &[Claim],
+        now: Duration,
+    ) -> Vec<Claim<'a>> {
+        // No core is given to two threads.
+        let mut given: CpuSet = claims.iter().flat_map(|claim| &claim.cores).collect();
+        let mut threads = Vec::new();
+        let mut blocked = Vec::new();
+        for &(main, near) in mains {
+            let cpu = main.state.cpu;
+            if near.all.contains(cpu) || main.is_dormant() || self.is_waiting(main.id, now) {
+                continue;
+            }
+            if let Some(core) = self.cores.iter().find(|core| core.contains(cpu))
+                && !core.intersects(&given)
+            {
+                given |= core;
+                threads.push(main);
+                blocked.push(Blocked {
+                    core: core.clone(),
+                    wanted: &near.all & &main.mask,
+                });
+            }
+        }
+        let claim = |(mover, other): (usize, usize)| {
+            let usable = &blocked[other].core & &blocked[mover].wanted;
+            Claim {
+                pid: threads[mover].id,
+                thread: threads[mover],
+                goal: Goal::Near,
+                usable: usable.clone(),
+                cores: vec![usable],
+            }
+        };
+        crossed::exchanges(&blocked)
+            .into_iter()
+            .map(claim)
+            .collect()
     }
 
     /// Takes one of the `idle` cores for a thread that would be better off there.

@@ -65,8 +65,6 @@ struct Holder {
 pub struct Sampler<'a> {
     context: &'a StepContext<'a>,
     is_measurable: bool,
-    /// CPUs on which the scheduler would leave a thread for ever.
-    isolated: CpuSet,
     holders: HashMap<ProcessId, Holder>,
     meters: HashMap<ProcessId, Metered>,
     /// `None` while no idle core is wanted.
@@ -80,17 +78,12 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub fn new(context: &'a StepContext<'a>) -> Self {
-        let isolated = context
-            .files
-            .text("sys/devices/system/cpu/isolated")
-            .unwrap_or_default();
         // A thread's figures can be zero until it has first left its CPU.
         std::thread::sleep(Duration::from_micros(1));
         let own_meter = Meter::start(context.files, std::process::id() as Pid, Duration::ZERO);
         Self {
             context,
             is_measurable: own_meter.is_some(),
-            isolated: isolated.parse().unwrap_or_default(),
             holders: HashMap::new(),
             meters: HashMap::new(),
             cpus: None,
@@ -233,7 +226,12 @@ impl<'a> Sampler<'a> {
             .get_or_insert_default()
             .advance(self.context.files);
         let cores = busy.idle_cores(&self.context.config.node);
-        has_earlier.then(|| cores.iter().map(|core| core - &self.isolated).collect())
+        has_earlier.then(|| {
+            cores
+                .iter()
+                .map(|core| core - &self.context.isolated)
+                .collect()
+        })
     }
 
     fn sample(

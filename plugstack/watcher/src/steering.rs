@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use gpu_affinity_core::sys::{bind, host};
+use gpu_affinity_core::node::Core;
+use gpu_affinity_core::sys::{CpuSet, bind, host};
 use gpu_affinity_core::worker::brief_mask::MaskUse;
 use gpu_affinity_core::worker::steer::{GpuProcess, Move, Obstacle, Steerer};
 
+use crate::context::StepContext;
 use crate::masks::MaskKeeper;
 use crate::sampler::Look;
 use crate::step::StepProcesses;
@@ -13,13 +15,21 @@ use crate::step::StepProcesses;
 /// The step counts as settled once no thread has had to be moved for this long.
 const SETTLING: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Steering {
     steerer: Steerer,
     unsettled_until: Duration,
 }
 
 impl Steering {
+    pub fn new(context: &StepContext) -> Self {
+        let usable =
+            |core: &Core| &CpuSet::from_iter(core.threads.iter().copied()) - &context.isolated;
+        Self {
+            steerer: Steerer::new(context.config.node.cores.iter().map(usable).collect()),
+            unsettled_until: Duration::ZERO,
+        }
+    }
+
     /// Whether threads should be looked at often.
     pub fn is_unsettled(&self, now: Duration) -> bool {
         now < self.unsettled_until
@@ -38,7 +48,7 @@ impl Steering {
             .iter()
             .filter(|it| step.processes[it.0].is_worker);
         let workers = Vec::from_iter(workers.map(|(_, process)| process));
-        let idle_cores = look.idle_cores.as_deref().unwrap_or_default();
+        let idle_cores = look.idle_cores.as_deref();
         let decided = self.steerer.decide(&workers, idle_cores, now);
         if decided.is_unsettled {
             self.unsettled_until = now + SETTLING;

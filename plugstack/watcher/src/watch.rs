@@ -127,7 +127,7 @@ impl<'a> Watch<'a> {
                 Policy::Swap => MaskChanges::Swap(Swaps::default()),
                 Policy::Bind { .. } => MaskChanges::Bind(Binding::new(context)),
             },
-            steering: Steering::default(),
+            steering: Steering::new(context),
             masks: MaskKeeper::new(context),
             pages: PageMigrator::new(config),
             record: Recorder::new(config),

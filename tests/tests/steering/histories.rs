@@ -42,11 +42,7 @@ fn world(dice: &mut Dice) -> World {
     let step: Cpus = cores
         .flat_map(|core| core * threads_per_core..(core + 1) * threads_per_core)
         .collect();
-    let mut world = World {
-        threads_per_core,
-        step: step.clone(),
-        ..World::default()
-    };
+    let mut world = World::new(threads_per_core, step.clone());
     for _ in 0..=dice.below(3) {
         let first = numa_size * dice.below(numa_nodes);
         let mask = if dice.one_in(3) {

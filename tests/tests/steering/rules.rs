@@ -5,17 +5,14 @@ use std::time::Duration;
 use gpu_affinity_core::node::Node;
 use gpu_affinity_core::sys::{CpuSet, Directory};
 use gpu_affinity_core::worker::lift::{CpuDemand, Share};
+use gpu_affinity_core::worker::steer::Steerer;
 use gpu_affinity_testkit::machines;
 
 use crate::world::{Program, Race, World};
 
 /// Programs whose GPUs are next to CPUs 8-15, with one thread each, on CPUs 0, 2 and so on.
 fn world(programs: u32) -> World {
-    let mut world = World {
-        threads_per_core: 2,
-        step: (0..16).collect(),
-        ..World::default()
-    };
+    let mut world = World::new(2, (0..16).collect());
     for number in 0..programs {
         let threads = vec![world.new_thread(2 * number, &(0..16).collect())];
         world.programs.push(Program {
@@ -121,6 +118,33 @@ fn a_helper_thread_takes_no_core_that_a_main_thread_needs() {
     world.programs[0].threads[0].is_runnable = false;
     world.look(Race::Nothing);
     assert_eq!(cpus(&world), [15, 4]);
+}
+
+/// Two programs, each on the one core that is next to the other's GPU.
+fn crossed() -> World {
+    let mut world = world(2);
+    world.programs[0].near = [2, 3].into();
+    world.programs[1].near = [0, 1].into();
+    world
+}
+
+#[test]
+fn main_threads_on_each_others_cores_change_places() {
+    let mut world = crossed();
+    world.look(Race::Nothing);
+    assert_eq!(cpus(&world), [3, 1]);
+}
+
+#[test]
+fn no_thread_changes_places_with_one_that_cannot_leave_or_is_on_an_isolated_cpu() {
+    let mut bound = crossed();
+    bound.programs[1].threads[0].mask = [2, 3].into();
+    let mut isolated = crossed();
+    isolated.steerer = Steerer::new(vec![CpuSet::from_iter([0, 1]), CpuSet::default()]);
+    for mut world in [bound, isolated] {
+        world.look(Race::Nothing);
+        assert_eq!(cpus(&world), [0, 2]);
+    }
 }
 
 #[test]

@@ -67,6 +67,18 @@ pub fn theirs(cpus: &Cpus) -> CpuSet {
 }
 
 impl World {
+    /// A step with these CPUs, and no program yet.
+    pub fn new(threads_per_core: u32, step: Cpus) -> Self {
+        let core = |number| (number * threads_per_core..(number + 1) * threads_per_core).collect();
+        let numbers = BTreeSet::from_iter(step.iter().map(|cpu| cpu / threads_per_core));
+        Self {
+            threads_per_core,
+            step,
+            steerer: Steerer::new(numbers.into_iter().map(core).collect()),
+            ..Self::default()
+        }
+    }
+
     pub fn new_thread(&mut self, cpu: u32, mask: &Cpus) -> Thread {
         self.last_id += 1;
         Thread {
@@ -110,22 +122,30 @@ impl World {
         let now = LOOK * self.looks as u32;
         let decided = self
             .steerer
-            .decide(&Vec::from_iter(&seen), &Vec::from_iter(idle), now);
-        let mut unavailable = busy;
+            .decide(&Vec::from_iter(&seen), Some(&Vec::from_iter(idle)), now);
+        // A main thread may also take the core of a far main thread.
+        let far = self
+            .programs
+            .iter()
+            .filter(|it| !it.near.contains(&it.threads[0].cpu));
+        let exchangeable = BTreeSet::from_iter(far.map(|it| self.core_of(it.threads[0].cpu)));
+        let mut given = BTreeSet::new();
         for wanted in &decided.moves {
-            self.make(wanted, &mut unavailable, race);
+            let cores = BTreeSet::from_iter(wanted.brief.cpus.iter().map(|cpu| self.core_of(cpu)));
+            let is_exchange = wanted.thread == wanted.pid && cores.is_subset(&exchangeable);
+            assert!(
+                is_exchange || cores.is_disjoint(&busy),
+                "a busy core: {wanted:?}"
+            );
+            assert!(cores.is_disjoint(&given), "one core twice: {wanted:?}");
+            given.extend(cores);
+            self.make(wanted, race);
         }
         self.mend();
     }
 
-    fn make(&mut self, wanted: &Move, unavailable: &mut BTreeSet<u32>, race: Race) {
+    fn make(&mut self, wanted: &Move, race: Race) {
         let brief: Cpus = wanted.brief.cpus.iter().collect();
-        let cores = BTreeSet::from_iter(brief.iter().map(|&cpu| self.core_of(cpu)));
-        assert!(
-            cores.is_disjoint(unavailable),
-            "a busy core, or one core twice: {wanted:?}"
-        );
-        unavailable.extend(cores);
         let mut born = self.new_thread(*brief.first().unwrap(), &brief);
         let program = self
             .programs

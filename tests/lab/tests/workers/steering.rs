@@ -64,7 +64,8 @@ pub fn all_run_near(guest: &Guest, style: &Style, options: &str) -> (Output, Vec
 fn mpiruns_default_is_kept_if_it_is_near_and_lifted_if_not(guest: &Guest) {
     let style = Style::new("", "mpirun.openmpi -np 4 worker");
     let (job, workers) = all_run_near(guest, &style, "");
-    // Open MPI 4 binds all four ranks to far NUMA nodes. Open MPI 5 binds two of them to a near core each.
+    // Open MPI 4 binds all four ranks to far NUMA nodes, two of them next to each other's GPUs.
+    // Open MPI 5 binds two of them to a near core each.
     let expected = match guest.release {
         Release::V22_05 => ALL,
         _ => "0-15 0-15 4-5 6-7",

@@ -131,7 +131,10 @@ impl Watcher {
                     .look(&files, pid, &[], |thread| bind::cpus_of(thread).ok()),
             };
             let is_away = |it: &DrivingThread| !target.contains(it.state.cpu);
-            moves = self.steerer.decide(&[&process], &idle_cores, now).moves;
+            moves = self
+                .steerer
+                .decide(&[&process], Some(&idle_cores), now)
+                .moves;
             if !moves.is_empty() || !process.threads.iter().any(is_away) {
                 break;
             }
