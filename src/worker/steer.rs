@@ -17,9 +17,9 @@ use crate::sys::{CpuSet, Pid};
 /// A process that keeps more CPUs busy than this computes on them, and is left to the kernel. The
 /// fraction allows for the error of a short sample.
 const MOST_BUSY_CPUS: f64 = 4.25;
-/// A move has paid off once its thread has stayed for this long.
+/// A move has paid off once its thread has stayed for this long. Each such stay halves the count of its moves.
 const PAYOFF: Duration = Duration::from_millis(200);
-/// So many moves may be outstanding before the next has to wait.
+/// From this count of moves on, the next has to wait.
 const FREE_MOVES: u32 = 4;
 /// The wait before the first move beyond those.
 const FIRST_WAIT: Duration = Duration::from_millis(200);
@@ -163,8 +163,10 @@ enum Goal {
 /// How one thread's moves towards one goal have fared.
 #[derive(Debug, Clone, Copy, Default)]
 struct History {
-    /// For how much longer it has to stay until all its moves have paid off.
-    debt: Duration,
+    /// Its moves, less those that its stays have made up for.
+    moves: u32,
+    /// For how long it has stayed since its last move, or since the count was last halved.
+    stayed: Duration,
     /// The earliest time of its next move.
     not_before: Duration,
     last_seen: Duration,
@@ -172,9 +174,9 @@ struct History {
 
 impl History {
     fn add_move(&mut self, now: Duration) {
-        self.debt += PAYOFF;
-        let outstanding = self.debt.div_duration_f64(PAYOFF) as u32;
-        if let Some(excess) = outstanding.checked_sub(FREE_MOVES) {
+        self.moves += 1;
+        self.stayed = Duration::ZERO;
+        if let Some(excess) = self.moves.checked_sub(FREE_MOVES) {
             let seconds = FIRST_WAIT.as_secs_f64() * WAIT_GROWTH.powi(excess as i32);
             self.not_before =
                 now + Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64()));
@@ -182,8 +184,10 @@ impl History {
     }
 
     fn add_stay(&mut self, time: Duration) {
-        self.debt = self.debt.saturating_sub(time);
-        if self.debt < PAYOFF * FREE_MOVES {
+        self.stayed += time;
+        if self.stayed >= PAYOFF {
+            self.stayed = Duration::ZERO;
+            self.moves /= 2;
             self.not_before = Duration::ZERO;
         }
     }

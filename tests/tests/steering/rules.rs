@@ -93,7 +93,7 @@ fn undone_moves_are_few_at_every_look_of_an_hour_and_are_forgotten_after_a_quiet
     assert!(near_share(&mut world, 200, 20) > 0.94);
 }
 
-/// While PyTorch imports its modules, each read of a file wakes it next to the disk's interrupts.
+/// While PyTorch imports its modules, the kernel can keep taking it back to where it started.
 #[test]
 fn a_minute_of_undone_moves_costs_at_most_ten_seconds_of_what_follows() {
     for looks in 550..650 {
@@ -101,6 +101,15 @@ fn a_minute_of_undone_moves_costs_at_most_ten_seconds_of_what_follows() {
         near_share(&mut world, looks, 1);
         assert!(near_share(&mut world, 600, 600) > 5.0 / 6.0, "{looks}");
     }
+}
+
+/// The kernel takes the thread away at every look for two minutes, and then at every third.
+#[test]
+fn short_stays_end_the_waits_that_a_restless_start_has_earned() {
+    let mut world = world(1);
+    near_share(&mut world, 1200, 1);
+    near_share(&mut world, 900, 3);
+    assert!(near_share(&mut world, 300, 3) > 0.6);
 }
 
 #[test]
