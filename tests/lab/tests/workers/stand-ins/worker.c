@@ -118,7 +118,8 @@ static int far_pages(void)
 	if (!buffer)
 		return 0;
 	char *key = text(" N%d=", used[0]->numa), *near = strstr(field("/proc/self/numa_maps", text("%lx ", buffer)), key);
-	return PAGES - (near ? atoi(near + strlen(key)) : 0);
+	/* numa_maps counts the kernel's pages, which on Arm may be larger. */
+	return PAGES * PAGE / getpagesize() - (near ? atoi(near + strlen(key)) : 0);
 }
 
 static void bind_to(int cpu)
