@@ -1,6 +1,6 @@
 //! Moves a worker's pages after it, in a thread of its own.
 //!
-//! Pages go in batches, with rests between, so that the worker never waits for its memory for long.
+//! Pages go in batches, and after a head start with rests between, so that the worker never waits for its memory for long.
 //! The kernel leaves those that are pinned for a device or shared with another process.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
+use std::time::Duration;
 
 use gpu_affinity_core::config::Mem;
 use gpu_affinity_core::node::{GpuIndex, NumaId, Vendor};
@@ -23,6 +24,9 @@ use crate::process::{ProcessId, WatchedProcess};
 
 /// Each call that moves pages interrupts every CPU of the node, so the calls are few and large.
 const BYTES_A_CALL: usize = 64 << 20;
+/// A step's first pages are moved without rests, for this much CPU time. A trainer soon forks its data
+/// loaders, and the pages that it then shares with them can no longer be moved.
+const HEAD_START: Duration = Duration::from_secs(2);
 /// Where workers come and go, shares change often, and pages must not follow each time.
 const MOST_MOVES: u8 = 3;
 /// A mapping with fewer far pages than one in this many is not worth searching.
@@ -143,7 +147,9 @@ fn carry_out(migration: &Migration) -> io::Result<()> {
     let mut rested = cpu_time();
     check(&files, migration)?;
     let mut rest = || {
-        thread::sleep((cpu_time() - rested) * SIDE_REST);
+        // This thread's clock has counted nothing but moves of pages.
+        let spent = cpu_time().saturating_sub(rested.max(HEAD_START));
+        thread::sleep(spent * SIDE_REST);
         rested = cpu_time();
         check(&files, migration)
     };
