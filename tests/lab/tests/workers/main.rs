@@ -119,6 +119,7 @@ fn steering_on_a_dense_node() {
         brief_mask::no_thread_keeps_a_brief_mask_through_thousands_of_moves,
         brief_mask::a_watcher_that_is_killed_seldom_leaves_a_brief_mask,
         torchrun::real_pytorch_runs_near_and_its_loaders_and_pools_have_every_cpu,
+        torchrun::a_trainer_that_has_forked_is_held_back_only_by_numa_balancing,
     ];
     cases.extend(hard_cases::cases());
     gpu_affinity_lab::run_on(&[Release::V24_11], &boot, &cases);

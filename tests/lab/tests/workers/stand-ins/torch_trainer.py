@@ -2,6 +2,8 @@
 
 It prints the percentage of its steps that ran next to that GPU, and the CPUs of itself, of its loaders and
 of a pool that it sizes at the end.
+
+With FORK_FIRST set, it loads its modules far away and forks its loaders before it takes its GPU.
 """
 
 import collections
@@ -11,9 +13,14 @@ import os
 import sys
 import time
 
-import torch
+from gpu import find_gpu, take_gpu
 
-from gpu import take_gpu
+near, every = find_gpu()[2], os.sched_getaffinity(0)
+forks_first = bool(os.getenv("FORK_FIRST"))
+if forks_first:
+    os.sched_setaffinity(0, every - near)
+
+import torch
 
 
 class Samples(torch.utils.data.IterableDataset):
@@ -22,7 +29,13 @@ class Samples(torch.utils.data.IterableDataset):
             yield torch.randn(64), len(os.sched_getaffinity(0))
 
 
-near, every = take_gpu(), os.sched_getaffinity(0)
+def go_far():
+    os.sched_setaffinity(0, every - near)
+    os.sched_setaffinity(0, every)
+
+
+if not forks_first:
+    take_gpu()
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 steps, loaders_cpus, start = [], set(), None
@@ -43,12 +56,18 @@ for batch, cpus in torch.utils.data.DataLoader(Samples(), batch_size=4, num_work
     model(batch).square().mean().backward()
     optimizer.step()
     optimizer.zero_grad()
-    loaders_cpus.update(cpus.tolist())
     if not start:
+        if forks_first:
+            loaders = [loader.pid for loader in multiprocessing.active_children()]
+            for pid in loaders + [os.getpid()]:
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    os.sched_setaffinity(int(thread), every)
+            take_gpu()
         start = time.time()
-        os.sched_setaffinity(0, every - near)
-        os.sched_setaffinity(0, every)
-    if time.time() > start + 5:
+        go_far()
+    # The watcher leaves a program that sets its own CPUs alone for its first five seconds.
+    if time.time() > start + (10 if forks_first else 5):
+        loaders_cpus.update(cpus.tolist())
         steps.append(is_near("computing"))
     if time.time() > start + 45:
         break
