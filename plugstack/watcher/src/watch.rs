@@ -58,14 +58,14 @@ pub fn run(config: &WatcherConfig) {
         watch.round(has_changed, now);
 
         let mut pause = watch.pause_between_refreshes(now);
-        if watch.step.has_backlog() {
-            // The next scan goes on with the new processes as soon as its budget allows.
-            if is_scan {
-                next_scan = now + scans.pause(pace::FAST, scanned - before);
-            }
+        // A scan that has left new processes unread goes on as soon as its budget allows.
+        let has_backlog = watch.step.has_backlog();
+        if is_scan {
+            let wanted = if has_backlog { pace::FAST } else { pause };
+            next_scan = now + scans.pause(wanted, scanned - before);
+        }
+        if has_backlog {
             pause = pause.min(next_scan.saturating_sub(now).max(pace::FAST));
-        } else if is_scan {
-            next_scan = now + scans.pause(pause, scanned - before);
         }
         if is_refresh || now + pause < next_refresh {
             next_refresh = now + pause;
