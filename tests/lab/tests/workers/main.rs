@@ -41,18 +41,23 @@ fn cpus(workers: &[Worker]) -> String {
     lists.collect::<Vec<_>>().join(" ")
 }
 
-/// Runs a job with NUMA balancing off, so that only the watcher can move its pages. Linux 6.1 also hides
+/// Does `work` with NUMA balancing off, so that only the watcher can move pages. Linux 6.1 also hides
 /// from the watcher those that balancing has marked.
+fn without_balancing<T>(guest: &Guest, work: impl FnOnce() -> T) -> T {
+    guest.root("echo 0 >/proc/sys/kernel/numa_balancing").ok();
+    let found = work();
+    guest.root("echo 1 >/proc/sys/kernel/numa_balancing").ok();
+    found
+}
+
+/// Runs a job with NUMA balancing off.
 fn run_without_balancing(
     guest: &Guest,
     style: &Style,
     options: &str,
     until: Until,
 ) -> (Output, Vec<Worker>) {
-    guest.root("echo 0 >/proc/sys/kernel/numa_balancing").ok();
-    let found = styles::run(guest, style, options, until);
-    guest.root("echo 1 >/proc/sys/kernel/numa_balancing").ok();
-    found
+    without_balancing(guest, || styles::run(guest, style, options, until))
 }
 
 /// As distributions set up the kernel, which the lab otherwise turns off for speed.

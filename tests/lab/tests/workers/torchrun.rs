@@ -45,9 +45,7 @@ pub fn real_pytorch_runs_near_and_its_loaders_and_pools_have_every_cpu(guest: &G
 pub fn a_trainer_that_has_forked_is_held_back_only_by_numa_balancing(guest: &Guest) {
     if styles::install_torchrun(guest) {
         train(guest, "auto", "FORK_FIRST=1");
-        guest.root("echo 0 >/proc/sys/kernel/numa_balancing").ok();
-        let percents = train(guest, "auto", "FORK_FIRST=1");
-        guest.root("echo 1 >/proc/sys/kernel/numa_balancing").ok();
+        let percents = crate::without_balancing(guest, || train(guest, "auto", "FORK_FIRST=1"));
         assert!(percents.iter().all(|&it| it >= 80), "{percents:?}");
     }
 }
