@@ -24,6 +24,11 @@ pub struct Core {
 }
 
 impl Core {
+    /// All its CPUs.
+    pub fn cpus(&self) -> CpuSet {
+        self.threads.iter().copied().collect()
+    }
+
     /// Those of its threads that are among these CPUs.
     pub fn threads_in(&self, cpus: &CpuSet) -> impl Iterator<Item = u32> {
         self.threads.iter().copied().filter(|&it| cpus.contains(it))

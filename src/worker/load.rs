@@ -5,7 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, Mul};
 use std::time::Duration;
 
-use crate::node::Node;
+use crate::node::{Core, Node};
 use crate::sys::{CpuSet, Files, Pid, process};
 
 /// Time on a CPU, and time spent waiting for one. Divided by the time that passed, both are in CPUs.
@@ -247,10 +247,7 @@ impl BusyCpus {
 
     /// The CPUs of each core that was idle. A core is not idle if any of its hardware threads worked.
     pub fn idle_cores(&self, node: &Node) -> Vec<CpuSet> {
-        let cores = node
-            .cores
-            .iter()
-            .map(|core| CpuSet::from_iter(core.threads.iter().copied()));
+        let cores = node.cores.iter().map(Core::cpus);
         let is_measured = |core: &CpuSet| core.iter().any(|cpu| self.0.contains_key(&cpu));
         cores
             .filter(|core| is_measured(core) && self.on(core) < IDLE)

@@ -84,7 +84,7 @@ fn is_default_shape(node: &Node, cpus: &CpuSet, allowed: &CpuSet) -> bool {
     };
     let on_socket = node.cores.iter().filter(|core| core.socket == first.socket);
     let parts: [CpuSet; 3] = [
-        first.threads.iter().copied().collect(),
+        first.cpus(),
         node.cpus_of(&[first.numa]),
         on_socket.flat_map(|core| &core.threads).copied().collect(),
     ];

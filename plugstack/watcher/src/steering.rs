@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_affinity_core::node::Core;
-use gpu_affinity_core::sys::{CpuSet, bind, host};
+use gpu_affinity_core::sys::{bind, host};
 use gpu_affinity_core::worker::brief_mask::MaskUse;
 use gpu_affinity_core::worker::steer::{GpuProcess, Move, Obstacle, Steerer};
 
@@ -22,8 +22,7 @@ pub struct Steering {
 
 impl Steering {
     pub fn new(context: &StepContext) -> Self {
-        let usable =
-            |core: &Core| &CpuSet::from_iter(core.threads.iter().copied()) - &context.isolated;
+        let usable = |core: &Core| &core.cpus() - &context.isolated;
         Self {
             steerer: Steerer::new(context.config.node.cores.iter().map(usable).collect()),
             unsettled_until: Duration::ZERO,
