@@ -27,7 +27,8 @@ pub enum Mode {
     Auto,
     /// `strict`'s placement where that is possible, and otherwise `auto`'s.
     Near,
-    /// Never gives a task a far CPU.
+    /// Binds each task to CPUs next to its GPUs, and refuses the step if that is impossible. Launchers, and
+    /// steps that bind themselves, may still have far CPUs.
     Strict,
 }
 
