@@ -18,10 +18,12 @@ pub fn cases() -> Vec<Case> {
             ALL,
         ),
         (lone("a large -c", "srun -n1 -c16 --gpus=1 worker"), "0-15"),
+        // All three start far. Left to chance, the two helpers may begin on the only two near cores, and the
+        // main thread then has no idle one to be steered to.
         (
             lone(
                 "three busy threads, and then not dumpable",
-                "worker spin=2 hide",
+                "worker spin_on=2 spin_on=8 heap=1 hide",
             ),
             "0-15",
         ),

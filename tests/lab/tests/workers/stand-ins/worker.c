@@ -23,6 +23,7 @@
  *   train=S    counts its steps for S seconds, in place of 4
  *   hide       after its steps, makes itself non-dumpable and is busy on eight more threads
  *   spin=N     runs N busy threads throughout
+ *   spin_on=C  starts a busy thread on CPU C, and leaves it free to move
  *   roam       gives its second thread every CPU, as ROCr does
  *   pinned     fills a shared anonymous buffer from CPU 0, as a far cudaHostAlloc would
  *   outlast    after its report, ends as many seconds later as its rank, and prints its last CPUs
@@ -162,6 +163,22 @@ static void start_spinning(int count)
 		pthread_create(&thread, NULL, spin, NULL);
 }
 
+static void start_spinning_on(int cpu)
+{
+	pthread_t thread;
+	pthread_attr_t attributes;
+	cpu_set_t cpus;
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus);
+	is_busy = 1;
+	if (pthread_create(&thread, &attributes, spin, NULL))
+		fputs("worker: cannot start a thread on that CPU\n", stderr), exit(1);
+	sched_getaffinity(0, sizeof cpus, &cpus);
+	pthread_setaffinity_np(thread, sizeof cpus, &cpus);
+}
+
 static void burst(int count)
 {
 	cpu_set_t cpus;
@@ -239,6 +256,8 @@ static int work(char **options, int leaves_context_on_0)
 			;
 		else if (sscanf(*options, "spin=%d", &number))
 			start_spinning(number);
+		else if (sscanf(*options, "spin_on=%d", &number))
+			start_spinning_on(number);
 		else if (!strcmp(*options, "outlast"))
 			outlasts = 1;
 		else if (sscanf(*options, "bind=%d", &number))
